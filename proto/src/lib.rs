@@ -1,0 +1,22 @@
+//! The gRPC API of lockd, generated from `lockd/v1/*.proto`.
+
+#![forbid(unsafe_code)]
+
+/// Package `lockd.v1`.
+#[allow(missing_docs)]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/lockd.v1.rs"));
+}
+
+/// The encoded descriptors of every service, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The HTTP/2 flow-control window that both ends use. It is large and fixed because h2 closes a
+/// connection that holds too many small unread frames for its window.
+pub const WINDOW_BYTES: u32 = 8 << 20;
+
+/// The most requests that one message of the `Batch` stream may carry.
+pub const MAX_BATCH: usize = 1024;
+
+/// The longest that one acquire may wait, in milliseconds: a day. To wait longer, ask again.
+pub const MAX_WAIT_MS: u64 = 24 * 60 * 60 * 1000;

@@ -1,0 +1,17 @@
+//! The store under lockd: a server that speaks RESP, and the voter that it hosts.
+//!
+//! [`Store::start`] runs one node on threads of its own. The [`voter`] module is public because a
+//! coordinator speaks its messages, and a simulator drives its state machine.
+
+pub mod clock;
+mod commands;
+mod config;
+mod directory;
+mod journal;
+mod node;
+mod resp;
+mod server;
+pub mod voter;
+
+pub use config::{Config, ConfigError};
+pub use node::{StartError, Store};

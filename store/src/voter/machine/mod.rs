@@ -1,0 +1,240 @@
+//! The voter as a state machine: requests and the time go in, records and events come out.
+
+mod listing;
+mod membership;
+mod voting;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    mem,
+    ops::Bound,
+    time::Duration,
+};
+
+use super::{
+    Answer, CoordinatorId, Event, LeaseId, Name, Op, Question, Request, SessionId, State, View, VoterId,
+    queue::{Place, Queues},
+    record::{Identity, Record},
+};
+use crate::clock::{BootId, Moment};
+
+/// The waiters of a session that has been quiet for this long are passed over until it speaks again.
+const LIVENESS: Duration = Duration::from_millis(500);
+/// A session that has been quiet for this long is ended.
+const SESSION_LIMIT: Duration = Duration::from_secs(5);
+/// So many names expire in one tick at most, so that a wave of them does not hold up answers.
+const EXPIRIES_PER_TICK: usize = 2048;
+/// So many abandoned lease ids are remembered. Forgetting one risks only a vote that nobody will release.
+const MOST_ABANDONED: usize = 1 << 16;
+
+/// What the driver must do, in this order.
+#[derive(Default)]
+pub struct Output {
+    /// To append to the journal as one frame, if not empty.
+    pub records: Vec<u8>,
+    /// Whether the journal must be on disk before any event leaves.
+    pub sync: bool,
+    /// To send.
+    pub events: Vec<(SessionId, Vec<Event>)>,
+    /// Connections to close.
+    pub ended: Vec<SessionId>,
+}
+
+#[derive(Default)]
+struct Session {
+    coordinator: Option<CoordinatorId>,
+    heard: Moment,
+    events: Vec<Event>,
+}
+
+/// One voter.
+pub struct Voter {
+    state: State,
+    identity: Identity,
+    view: View,
+    queues: Queues,
+    sessions: BTreeMap<SessionId, Session>,
+    abandoned: HashSet<LeaseId>,
+    abandoned_in_order: VecDeque<LeaseId>,
+    /// Names on which a waiter may have become grantable.
+    stirred: BTreeSet<Name>,
+    output: Output,
+}
+
+impl Voter {
+    /// Continues from a replayed journal. An empty one makes a new voter, named `fresh_id`.
+    pub fn start(state: State, fresh_id: VoterId, boot: BootId, now: Moment) -> Self {
+        let identity = state.identity.clone().unwrap_or(Identity { id: fresh_id, ..Identity::default() });
+        let mut voter = Self {
+            state,
+            identity: Identity::default(),
+            view: View::default(),
+            queues: Queues::default(),
+            sessions: BTreeMap::new(),
+            abandoned: HashSet::new(),
+            abandoned_in_order: VecDeque::new(),
+            stirred: BTreeSet::new(),
+            output: Output::default(),
+        };
+        voter.set_identity(identity);
+        voter.record_synced(Record::Boot { id: boot, now });
+        voter
+    }
+
+    /// What a snapshot is taken of.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Begins a session. Its id must be greater than those of earlier sessions.
+    pub fn open_session(&mut self, now: Moment, session: SessionId) {
+        self.sessions.insert(session, Session { heard: now, ..Session::default() });
+    }
+
+    /// Ends a session, and drops its waiters.
+    pub fn end_session(&mut self, session: SessionId) {
+        if self.sessions.remove(&session).is_some() {
+            self.queues.end_session(session);
+            self.stir_all();
+            self.output.ended.push(session);
+        }
+    }
+
+    /// Takes one batch.
+    pub fn handle(&mut self, now: Moment, session: SessionId, request: Request) {
+        let Some(open) = self.sessions.get_mut(&session) else { return };
+        open.heard = now;
+        if self.queues.silent.remove(&session) {
+            self.stir_all();
+        }
+        for op in request.ops {
+            let in_view = request.view == self.view;
+            match op {
+                Op::Ping(coordinator) => self.ping(session, coordinator),
+                Op::Enlist(roster) => self.enlist(session, roster),
+                Op::Ask(round, question) => {
+                    let answer = self.answer(now, session, in_view, question);
+                    self.send(session, Event::Answer(round, answer));
+                }
+                Op::Undo { name, attempt } => self.remove(&name, |vote| vote.lease.attempt == attempt),
+                Op::Repair { ballot, mark } if in_view && self.is_voting() => self.repair(now, ballot, mark),
+                Op::Repair { .. } => {}
+                Op::Wait { name, lease, ticket, owner } => {
+                    self.queues.join(name.clone(), Place { ticket, lease, session }, owner);
+                    self.stir(&name);
+                }
+                Op::Leave { name, lease, ticket } => {
+                    self.queues.leave(&name, Place { ticket, lease, session });
+                    self.stir(&name);
+                }
+            }
+        }
+    }
+
+    fn answer(&mut self, now: Moment, session: SessionId, in_view: bool, question: Question) -> Answer {
+        let (voting, joining) = (in_view && self.is_voting(), in_view && !self.is_voting());
+        match question {
+            Question::Vote { ballot, ticket } if voting => self.vote(now, session, ballot, ticket),
+            Question::Renew { name, lease } if voting => self.renew(now, name, lease),
+            // Letting go is safe under any roster.
+            Question::Release { name, lease } => self.release(now, &name, lease),
+            Question::Abandon { name, lease } => self.abandon(&name, lease),
+            Question::List { prefix, after, most } if in_view => self.list(now, &prefix, after, most),
+            Question::Import(page) if joining => self.import(now, *page),
+            Question::Admit(deployment) if joining => self.admit(deployment),
+            _ => Answer::Refused,
+        }
+    }
+
+    fn ping(&mut self, session: SessionId, coordinator: CoordinatorId) {
+        // What an abandoned connection still carries would otherwise arrive after what replaced it.
+        let earlier = self.sessions.range(..session).find(|(_, open)| open.coordinator == Some(coordinator));
+        if let Some((&earlier, _)) = earlier {
+            self.end_session(earlier);
+        }
+        self.sessions.entry(session).and_modify(|open| open.coordinator = Some(coordinator));
+        self.send(session, self.status());
+    }
+
+    /// Expires votes and sessions. Call it at [`Self::deadline`], after handling all input at hand.
+    pub fn tick(&mut self, now: Moment) {
+        for _ in 0..EXPIRIES_PER_TICK {
+            match self.state.next_expiry() {
+                Some((deadline, name)) if *deadline <= now => self.expire(now, &name.clone()),
+                _ => break,
+            }
+        }
+        let quiet = self.sessions.iter().filter(|(_, open)| now - open.heard >= LIVENESS);
+        for (session, heard) in quiet.map(|(&session, open)| (session, open.heard)).collect::<Vec<_>>() {
+            if now - heard >= SESSION_LIMIT {
+                self.end_session(session);
+            } else if self.queues.silent.insert(session) {
+                self.stir_all();
+            }
+        }
+    }
+
+    /// When [`Self::tick`] next has work.
+    pub fn deadline(&self) -> Option<Moment> {
+        let sessions = self.sessions.iter().map(|(session, open)| {
+            open.heard + if self.queues.silent.contains(session) { SESSION_LIMIT } else { LIVENESS }
+        });
+        sessions.chain(self.state.next_expiry().map(|(deadline, _)| *deadline)).min()
+    }
+
+    /// Takes all that has come of the calls since the last one.
+    pub fn take_output(&mut self) -> Output {
+        for name in mem::take(&mut self.stirred) {
+            self.wake_grantable(&name);
+        }
+        let pending = self.sessions.iter_mut().filter(|(_, open)| !open.events.is_empty());
+        self.output.events.extend(pending.map(|(&session, open)| (session, mem::take(&mut open.events))));
+        mem::take(&mut self.output)
+    }
+
+    /// Wakes the first waiter of a free name, or the waiters of the lease that has the vote.
+    fn wake_grantable(&mut self, name: &Name) {
+        let votes = self.state.votes(name);
+        let first_waiter = || self.queues.in_order(name).next().map(|(place, _)| place.lease);
+        let Some(lease) = votes.first().map(|vote| vote.lease.id).or_else(first_waiter) else { return };
+        if votes.iter().any(|vote| vote.lease.id != lease) {
+            return;
+        }
+        let mark = self.state.mark(name);
+        for (place, waiter) in self.queues.of_lease(name, lease) {
+            if !votes.iter().any(|vote| Some(vote.lease.attempt) == waiter.voted)
+                && let Some(open) = self.sessions.get_mut(&place.session)
+            {
+                open.events.push(Event::Wake { name: name.clone(), lease, ticket: place.ticket, mark });
+            }
+        }
+    }
+
+    fn stir(&mut self, name: &Name) {
+        if self.queues.contains(name) {
+            self.stirred.insert(name.clone());
+        }
+    }
+
+    fn stir_all(&mut self) {
+        self.stirred.extend(self.queues.names_from(Bound::Unbounded).cloned());
+    }
+
+    fn send(&mut self, session: SessionId, event: Event) {
+        if let Some(open) = self.sessions.get_mut(&session) {
+            open.events.push(event);
+        }
+    }
+
+    /// Makes a change that a power cut may take back, though never ahead of a later change.
+    fn record(&mut self, record: Record) {
+        record.encode(&mut self.output.records);
+        self.state.apply(record);
+    }
+
+    /// Makes a change that is on disk before anything is said.
+    fn record_synced(&mut self, record: Record) {
+        self.record(record);
+        self.output.sync = true;
+    }
+}

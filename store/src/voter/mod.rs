@@ -1,0 +1,27 @@
+//! The voter: one independent, durable vote on who holds each lock.
+//!
+//! Voters never talk to each other and are never replicated. A coordinator asks all of them and counts.
+//! [`Voter`] is the state machine, with no I/O; `driver` gives it a thread, sockets and a journal.
+
+pub(crate) mod driver;
+mod ids;
+mod machine;
+mod message;
+mod queue;
+mod record;
+mod roster;
+mod state;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+pub use ids::{
+    AttemptId, CoordinatorId, DeploymentId, Lease, LeaseId, Name, Owner, RoundId, SessionId, Ticket, Token,
+    Ttl, VoterId,
+};
+pub use machine::{Output, Voter};
+pub use message::{Answer, Ballot, Event, Listed, Op, Page, Question, Request, Status, VoteInfo};
+pub use roster::{Roster, Seat, View, majority};
+pub use state::{Snapshot, State};
+pub use wire::{CoordinatorWire, PROTOCOL_VERSION};

@@ -1,0 +1,212 @@
+//! The voter's rules one by one, and its storage under disk errors. The simulator tests them together.
+
+use std::{fs, time::Duration};
+
+use super::{storage::Storage, *};
+use crate::{
+    clock::{BootId, Moment},
+    journal::FAIL_SYNCS,
+};
+
+const ID: VoterId = VoterId(7);
+const SESSION: SessionId = SessionId(1);
+const TTL: Ttl = Ttl::from_millis(400);
+
+/// A lone voter that has been admitted, and all that it has journalled.
+struct Bench {
+    voter: Voter,
+    now: Moment,
+    journal: Vec<u8>,
+}
+
+fn roster() -> Roster {
+    Roster::after(&[], &[ID])
+}
+
+fn lease(id: u128, token: u64) -> Lease {
+    Lease { id: id.into(), attempt: AttemptId(token), token: Token(token) }
+}
+
+fn ballot(name: &str, lease: Lease) -> Ballot {
+    Ballot { name: name.into(), lease, ttl: TTL, owner: "test".into() }
+}
+
+impl Bench {
+    fn new() -> Self {
+        let mut bench = Self::start(Vec::new(), "first", Moment::BOOT);
+        bench.send(Op::Enlist(roster()));
+        assert!(matches!(bench.ask(Question::Admit(DeploymentId(1))), Answer::Yes));
+        bench
+    }
+
+    fn start(journal: Vec<u8>, boot: &str, now: Moment) -> Self {
+        let mut state = State::default();
+        state.replay(&journal).unwrap();
+        let mut voter = Voter::start(state, ID, BootId(boot.into()), now);
+        voter.open_session(now, SESSION);
+        Self { voter, now, journal }
+    }
+
+    fn pass(&mut self, millis: u64) {
+        self.now = self.now + Duration::from_millis(millis);
+    }
+
+    fn send(&mut self, op: Op) -> Output {
+        self.voter.handle(self.now, SESSION, Request { view: roster().view(ID), ops: vec![op] });
+        let output = self.voter.take_output();
+        self.journal.extend(&output.records);
+        output
+    }
+
+    fn ask(&mut self, question: Question) -> Answer {
+        let events = self.send(Op::Ask(RoundId(1), question)).events.into_iter().flat_map(|(_, all)| all);
+        let mut answers = events.filter_map(|e| if let Event::Answer(_, a) = e { Some(a) } else { None });
+        answers.next().unwrap()
+    }
+
+    fn vote(&mut self, lease: Lease) -> Answer {
+        self.ask(Question::Vote { ballot: ballot("a", lease), ticket: None })
+    }
+
+    fn renew(&mut self, lease: Lease) -> Answer {
+        self.ask(Question::Renew { name: "a".into(), lease })
+    }
+
+    fn release(&mut self, lease: Lease) -> Answer {
+        self.ask(Question::Release { name: "a".into(), lease })
+    }
+}
+
+#[test]
+fn a_token_must_pass_the_mark_even_after_a_release_and_a_reboot() {
+    let mut bench = Bench::new();
+    assert!(matches!(bench.vote(lease(1, 10)), Answer::Yes));
+    assert!(matches!(bench.release(lease(1, 10)), Answer::Yes));
+    let mut bench = Bench::start(bench.journal, "second", Moment::BOOT);
+    assert!(matches!(bench.vote(lease(2, 10)), Answer::LowToken { mark: Token(10) }));
+    assert!(matches!(bench.vote(lease(2, 11)), Answer::Yes));
+}
+
+#[test]
+fn a_late_undo_or_release_spares_a_later_attempt_of_the_same_lease() {
+    let mut bench = Bench::new();
+    bench.vote(lease(1, 10));
+    bench.vote(lease(1, 11));
+    bench.send(Op::Undo { name: "a".into(), attempt: AttemptId(10) });
+    bench.release(lease(1, 10));
+    assert!(matches!(bench.renew(lease(1, 11)), Answer::Renewed { .. }));
+}
+
+#[test]
+fn undoing_a_later_attempt_spares_the_one_that_won() {
+    let mut bench = Bench::new();
+    bench.vote(lease(1, 10));
+    bench.vote(lease(1, 11));
+    bench.send(Op::Undo { name: "a".into(), attempt: AttemptId(11) });
+    assert!(matches!(bench.vote(lease(2, 12)), Answer::Held { .. }));
+}
+
+#[test]
+fn only_the_very_attempt_is_renewed() {
+    let mut bench = Bench::new();
+    bench.vote(lease(1, 11));
+    assert!(matches!(bench.renew(lease(1, 10)), Answer::Lacking { .. }));
+    assert!(matches!(bench.renew(lease(2, 9)), Answer::Held { .. }));
+}
+
+#[test]
+fn a_repair_is_synced_and_needs_an_unmoved_mark() {
+    let mut bench = Bench::new();
+    bench.vote(lease(2, 20));
+    bench.release(lease(2, 20));
+    bench.send(Op::Repair { ballot: ballot("a", lease(1, 10)), mark: Token(0) });
+    assert!(matches!(bench.renew(lease(1, 10)), Answer::Lacking { mark: Token(20) }));
+    assert!(bench.send(Op::Repair { ballot: ballot("a", lease(1, 10)), mark: Token(20) }).sync);
+    assert!(matches!(bench.renew(lease(1, 10)), Answer::Renewed { .. }));
+}
+
+#[test]
+fn a_restart_keeps_deadlines_and_a_reboot_gives_a_full_ttl() {
+    let mut bench = Bench::new();
+    bench.vote(lease(1, 10));
+    bench.pass(400);
+    let mut restarted = Bench::start(bench.journal.clone(), "first", bench.now);
+    assert!(matches!(restarted.vote(lease(2, 11)), Answer::Yes));
+    let mut rebooted = Bench::start(bench.journal, "second", bench.now);
+    rebooted.pass(399);
+    assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Held { .. }));
+    rebooted.pass(1);
+    assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Yes));
+}
+
+#[test]
+fn a_reboot_does_not_revive_an_expired_vote_beside_its_successor() {
+    let mut bench = Bench::new();
+    bench.vote(lease(1, 10));
+    bench.pass(400);
+    bench.vote(lease(2, 11));
+    let mut bench = Bench::start(bench.journal, "second", Moment::BOOT);
+    assert!(matches!(bench.renew(lease(1, 10)), Answer::Held { .. }));
+}
+
+#[test]
+fn a_joining_voter_gives_no_vote_and_its_copies_confirm_no_renewal() {
+    let mut bench = Bench::start(Vec::new(), "first", Moment::BOOT);
+    bench.send(Op::Enlist(roster()));
+    assert!(matches!(bench.vote(lease(2, 11)), Answer::Refused));
+    let vote = VoteInfo { lease: lease(1, 10), owner: "".into(), ttl: TTL, left: TTL.duration() };
+    let names = vec![Listed { name: "a".into(), votes: vec![vote], waiters: Vec::new() }];
+    bench.ask(Question::Import(Box::new(Page { names, more: false, mark: Token(10) })));
+    bench.ask(Question::Admit(DeploymentId(1)));
+    assert!(matches!(bench.vote(lease(2, 11)), Answer::Held { .. }));
+    assert!(matches!(bench.renew(lease(1, 10)), Answer::Lacking { .. }));
+}
+
+#[test]
+fn a_voter_that_has_moved_to_another_roster_refuses_rounds_of_the_old_one() {
+    let mut bench = Bench::new();
+    bench.vote(lease(1, 10));
+    bench.send(Op::Enlist(Roster::after(&[&roster()], &[ID])));
+    assert!(matches!(bench.renew(lease(1, 10)), Answer::Refused));
+    assert!(matches!(bench.vote(lease(1, 11)), Answer::Refused));
+}
+
+#[test]
+fn nothing_is_answered_after_a_failed_sync_until_the_journal_is_written_anew() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut storage, _) = Storage::open(dir.path()).unwrap();
+    let mut bench = Bench::new();
+    let vote = Question::Vote { ballot: ballot("a", lease(1, 10)), ticket: None };
+    let output = bench.send(Op::Ask(RoundId(1), vote));
+
+    FAIL_SYNCS.set(true);
+    assert!(!storage.commit(bench.now, &output));
+    FAIL_SYNCS.set(false);
+    assert!(!storage.commit(bench.now, &Output::default()));
+    assert!(storage.failure().unwrap().contains("cannot write its journal"));
+
+    bench.pass(500);
+    storage.maintain(bench.now, bench.voter.state());
+    assert!(storage.commit(bench.now, &Output::default()));
+    assert_eq!(Storage::open(dir.path()).unwrap().1.locks(), 1);
+}
+
+#[test]
+fn an_idle_journal_shrinks_to_its_live_votes_and_keeps_the_marks() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut storage, _) = Storage::open(dir.path()).unwrap();
+    let mut bench = Bench::new();
+    for token in 1..=5000 {
+        bench.vote(lease(1, token));
+        bench.release(lease(1, token));
+    }
+    bench.ask(Question::Vote { ballot: ballot("b", lease(2, 1)), ticket: None });
+    assert!(storage.commit(bench.now, &Output { records: bench.journal.clone(), ..Output::default() }));
+    bench.pass(1000);
+    while storage.maintain(bench.now, bench.voter.state()) {}
+    storage.close();
+
+    assert!(fs::metadata(dir.path().join("voter.journal")).unwrap().len() < 500);
+    let (_, state) = Storage::open(dir.path()).unwrap();
+    assert_eq!((state.locks(), state.mark("a")), (1, Token(5000)));
+}

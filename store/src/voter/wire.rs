@@ -1,0 +1,127 @@
+//! Carries the voter's messages over a RESP connection.
+//!
+//! The coordinator sends `VOTER <version>`. After `+OK`, each side sends bulk strings when it likes, each
+//! one batch in postcard's encoding.
+
+use std::{
+    io,
+    marker::PhantomData,
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+};
+
+use bytes::{Buf, BytesMut};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::{
+    io::{AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use super::{Event, Request};
+use crate::resp::{self, Replies};
+
+/// The version of the voter's messages.
+pub const PROTOCOL_VERSION: i64 = 1;
+
+/// The longest batch, and the most that may wait for a peer that does not read.
+const MOST_BYTES: usize = 64 << 20;
+const READ_SIZE: usize = 64 << 10;
+
+/// A coordinator's end of a connection to a voter.
+pub type CoordinatorWire = Wire<Request, Vec<Event>>;
+pub(super) type VoterWire = Wire<Vec<Event>, Request>;
+
+/// One end of a voter's connection. Sending never blocks, so one task can serve many.
+pub struct Wire<Out, In> {
+    stream: TcpStream,
+    input: BytesMut,
+    output: Replies,
+    written: usize,
+    scratch: Vec<u8>,
+    messages: PhantomData<fn(Out) -> In>,
+}
+
+impl CoordinatorWire {
+    /// Connects to the voter of the store at `address`, looking its host up afresh.
+    pub async fn connect(address: &str) -> io::Result<Self> {
+        let mut stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        stream.write_all(format!("VOTER {PROTOCOL_VERSION}\r\n").as_bytes()).await?;
+        // The voter says nothing more until it is spoken to, so this reads no further than the line.
+        let mut line = Vec::new();
+        while !line.ends_with(b"\r\n") && line.len() < 512 && stream.read_buf(&mut line).await? > 0 {}
+        let line = String::from_utf8_lossy(&line);
+        match line.trim_end() {
+            "+OK" => Ok(Self::new(stream)),
+            "" => Err(io::ErrorKind::UnexpectedEof.into()),
+            line => Err(match line.strip_prefix("-VOTER ") {
+                Some(reason) => io::Error::other(reason),
+                None => io::Error::new(
+                    io::ErrorKind::Unsupported,
+                    format!(
+                        "it is not a lockd voter (stock Redis cannot be one: it keeps no fencing tokens). \
+                         It answered {:?}",
+                        line.chars().take(60).collect::<String>()
+                    ),
+                ),
+            }),
+        }
+    }
+}
+
+impl<Out: Serialize, In: DeserializeOwned> Wire<Out, In> {
+    pub(super) fn new(stream: TcpStream) -> Self {
+        let (input, output, scratch) = (BytesMut::new(), Replies::default(), Vec::new());
+        Self { stream, input, output, written: 0, scratch, messages: PhantomData }
+    }
+
+    pub(super) fn greet(&mut self) {
+        self.output.ok();
+    }
+
+    /// Queues a batch for [`Self::poll_flush`].
+    pub fn send(&mut self, batch: &Out) {
+        self.scratch.clear();
+        serialize(batch, &mut self.scratch);
+        self.output.bulk(&self.scratch);
+        self.scratch.clear();
+        self.scratch.shrink_to(READ_SIZE);
+    }
+
+    /// Writes what the socket takes, and arranges a wake for the rest. Fails if too much has piled up.
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        while let rest @ [_, ..] = &self.output.bytes()[self.written..] {
+            match Pin::new(&mut self.stream).poll_write(cx, rest)? {
+                Poll::Ready(count) => self.written += count,
+                Poll::Pending if self.output.bytes().len() <= MOST_BYTES => return Ok(()),
+                Poll::Pending => return Err(io::Error::other("it does not read what it is sent")),
+            }
+        }
+        self.output.clear();
+        self.written = 0;
+        Ok(())
+    }
+
+    /// Receives the next batch.
+    pub fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<In>> {
+        loop {
+            if let Some(payload) = resp::parse_bulk(&self.input, MOST_BYTES).map_err(io::Error::other)? {
+                let batch = postcard::from_bytes(&self.input[payload.clone()]).map_err(io::Error::other);
+                self.input.advance(payload.end + 2);
+                return Poll::Ready(batch);
+            }
+            if self.input.is_empty() && self.input.try_reclaim(4 * READ_SIZE) {
+                self.input = BytesMut::new();
+            }
+            self.input.reserve(READ_SIZE);
+            if ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))? == 0 {
+                return Poll::Ready(Err(io::Error::other("it closed the connection")));
+            }
+        }
+    }
+}
+
+/// Appends a value in postcard's encoding.
+pub(super) fn serialize(value: &impl Serialize, out: &mut Vec<u8>) {
+    postcard::to_io(value, out).expect("a vector takes any value");
+}
