@@ -1,0 +1,13 @@
+//! Real nodes for tests, and the means to do them harm. Everything stays on loopback.
+
+mod cluster;
+mod ports;
+mod process;
+mod relay;
+mod wait;
+
+pub use cluster::{Cluster, Program};
+pub use ports::Ports;
+pub use process::Process;
+pub use relay::{Direction, Relay};
+pub use wait::{PATIENCE, eventually, poll_until};
