@@ -1,3 +1,3 @@
-//! x
+//! Fenced distributed locks.
 
 pub mod testing;
