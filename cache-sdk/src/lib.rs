@@ -1,1 +1,35 @@
-//! x
+//! The Rust client of lockd: fenced locks that a watchdog keeps through the loss of a node.
+//!
+//! ```no_run
+//! # use std::time::Duration;
+//! # async fn ship(_: cache_sdk::Token) {}
+//! # async fn example() -> Result<(), cache_sdk::Error> {
+//! let client = cache_sdk::Client::connect(["127.0.0.1:7400"]).await?;
+//!
+//! let guard = client.lock("order:1001").wait(Duration::from_secs(3)).acquire().await?;
+//! tokio::select! {
+//!     () = ship(guard.token()) => guard.release().await,
+//!     () = guard.lost() => Err(cache_sdk::Error::Lost),
+//! }
+//! # }
+//! ```
+//!
+//! A holder that is paused can still act after its lease has ended. Only a resource that checks the
+//! [`Token`] stops that.
+
+#![forbid(unsafe_code)]
+
+mod client;
+mod connection;
+mod error;
+mod locks;
+#[doc(hidden)]
+pub mod machine;
+mod report;
+mod token;
+
+pub use client::{Client, ClientBuilder};
+pub use error::Error;
+pub use locks::{DEFAULT_TTL, LockGuard, LockRequest};
+pub use report::{Holder, LockInfo, Status, Voter, VoterState, Waiter};
+pub use token::Token;

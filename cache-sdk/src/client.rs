@@ -1,0 +1,142 @@
+//! The handle through which a process uses lockd.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use lockd_proto::v1::{InspectRequest, ListRequest};
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use crate::{
+    Error, LockInfo, LockRequest, Status,
+    connection::{self, Endpoint, Link, best_status, probe},
+    machine::{Machine, PATIENCE, State},
+};
+
+/// How long connecting waits for an endpoint to name its deployment. A slower one is checked when used.
+const PROBE: Duration = Duration::from_millis(500);
+
+/// A connection to one deployment of lockd. Clones are cheap and share one stream, so make one per process.
+///
+/// It talks to one node at a time, and moves to the next by itself when that one fails. Its background
+/// task, which also renews the leases, runs on the tokio runtime on which it was connected.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) link: Arc<Link>,
+    pub(crate) owner: Arc<str>,
+}
+
+/// The settings of a [`Client`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClientBuilder {
+    endpoints: Vec<String>,
+    owner: Option<String>,
+}
+
+impl ClientBuilder {
+    /// Adds nodes, each as `HOST:PORT`. They are tried in this order.
+    pub fn endpoints(mut self, endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.endpoints.extend(endpoints.into_iter().map(|endpoint| endpoint.as_ref().to_owned()));
+        self
+    }
+
+    /// Sets the label that others see on this client's leases. The default is `host:pid`.
+    pub fn owner(mut self, owner: impl Into<String>) -> Self {
+        self.owner = Some(owner.into());
+        self
+    }
+
+    /// Makes the client, as [`Client::connect`] does.
+    pub async fn connect(self) -> Result<Client, Error> {
+        let endpoints =
+            self.endpoints.iter().map(|text| Endpoint::parse(text)).collect::<Result<Vec<_>, _>>()?;
+        if endpoints.is_empty() {
+            return Err(Error::Endpoint(
+                "no endpoint was given; name at least one node as HOST:PORT".to_owned(),
+            ));
+        }
+        let best = best_status(probe(&endpoints, PROBE).await?);
+
+        let now = connection::now();
+        let names = endpoints.iter().map(|endpoint| endpoint.name.clone()).collect();
+        let mut machine = Machine::new(now, names, || Uuid::new_v4().as_u128());
+        if let Ok((endpoint, Status { deployment: Some(deployment), .. })) = best {
+            machine = machine.starting_at(now, endpoint, deployment);
+        }
+        let owner = self.owner.unwrap_or_else(default_owner).into();
+        Ok(Client { link: Arc::new(Link::start(machine, endpoints)), owner })
+    }
+}
+
+impl Client {
+    /// Connects to the nodes of one deployment, each given as `HOST:PORT`.
+    ///
+    /// This succeeds while lockd is down, and the client keeps trying.
+    ///
+    /// # Errors
+    /// [`Error::Endpoint`] or [`Error::MixedDeployments`].
+    pub async fn connect(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
+        Self::builder().endpoints(endpoints).connect().await
+    }
+
+    /// Starts a client with other than the default settings.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// Prepares to take the lock `name`, of 1 to 1,024 bytes.
+    pub fn lock(&self, name: impl Into<String>) -> LockRequest {
+        LockRequest::new(self, name.into())
+    }
+
+    /// Says who holds a lock and who waits for it.
+    pub async fn inspect(&self, name: impl Into<String>) -> Result<LockInfo, Error> {
+        let request = &InspectRequest { name: name.into() };
+        Ok(self.link.read(|mut stub| async move { stub.inspect(request.clone()).await }).await?.into())
+    }
+
+    /// Lists the locks in use whose names start with `prefix`, in name order. It is not a snapshot.
+    pub async fn list(&self, prefix: impl Into<String>) -> Result<Vec<LockInfo>, Error> {
+        let mut next = ListRequest { prefix: prefix.into(), cursor: String::new() };
+        let mut locks = Vec::new();
+        loop {
+            let request = &next;
+            let page = self.link.read(|mut stub| async move { stub.list(request.clone()).await }).await?;
+            locks.extend(page.locks.into_iter().map(LockInfo::from));
+            if page.next_cursor.is_empty() {
+                return Ok(locks);
+            }
+            next.cursor = page.next_cursor;
+        }
+    }
+
+    /// Describes the first node that can grant locks or, if none can, one that answers.
+    pub async fn status(&self) -> Result<Status, Error> {
+        Ok(best_status(probe(&self.link.endpoints, PATIENCE).await?)?.1)
+    }
+
+    /// Waits until the guards that were dropped and the acquires that were cancelled before this call have
+    /// let go of their locks. Call it before the process exits, or those locks may stay held for their TTL.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`] after about 2 s. The client goes on trying.
+    pub async fn flush(&self) -> Result<(), Error> {
+        let settled = async {
+            for handle in self.link.with(|core, _| core.machine.releasing()) {
+                self.link.watch(handle, |state| (state != State::Releasing).then_some(())).await;
+            }
+        };
+        timeout(PATIENCE, settled).await.map_err(|_| self.link.with(|core, _| core.machine.unavailable()))
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let endpoints: Vec<_> = self.link.endpoints.iter().map(|endpoint| &endpoint.name).collect();
+        f.debug_struct("Client").field("endpoints", &endpoints).field("owner", &self.owner).finish()
+    }
+}
+
+fn default_owner() -> String {
+    format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
+}

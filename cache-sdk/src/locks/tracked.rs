@@ -1,0 +1,55 @@
+//! Owns one of the machine's handles, so that dropping a future or a guard always gives the lock up.
+
+use std::{future::poll_fn, sync::Arc, task::Poll};
+
+use crate::{
+    connection::Link,
+    machine::{Handle, Machine, Moment, State},
+};
+
+pub(super) struct Tracked {
+    pub link: Arc<Link>,
+    /// The null handle, which the machine takes for a released one, when there is nothing to give up.
+    pub handle: Handle,
+}
+
+impl Tracked {
+    pub fn new(link: Arc<Link>) -> Self {
+        Self { link, handle: Handle::default() }
+    }
+
+    /// Runs `start`, and waits until the handle that it gives is neither acquiring nor releasing.
+    ///
+    /// Each poll takes the mutex once, which makes two for the whole call.
+    pub async fn run(&mut self, start: impl FnOnce(&mut Machine, Moment) -> Handle) -> State {
+        let mut start = Some(start);
+        poll_fn(|cx| {
+            self.link.with(|core, now| {
+                if let Some(start) = start.take() {
+                    self.handle = start(&mut core.machine, now);
+                }
+                let state = core.state(now, self.handle);
+                match state {
+                    State::Acquiring | State::Releasing => {
+                        core.wake_on_change(self.handle, cx);
+                        return Poll::Pending;
+                    }
+                    State::Held(_) => {}
+                    State::Released | State::Failed(_) => {
+                        core.machine.forget(now, std::mem::take(&mut self.handle));
+                    }
+                }
+                Poll::Ready(state)
+            })
+        })
+        .await
+    }
+}
+
+impl Drop for Tracked {
+    fn drop(&mut self) {
+        if self.handle != Handle::default() {
+            self.link.with(|core, now| core.machine.forget(now, self.handle));
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What a caller asks for, and what it is told.
+
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+
+use crate::{Error, Token, machine::Moment};
+
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_OWNER_BYTES: usize = 256;
+const TTLS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(24 * 60 * 60);
+
+/// The terms of one acquire.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    /// The lock.
+    pub name: String,
+    /// The label that others see.
+    pub owner: Arc<str>,
+    /// How long the lease lasts without a renewal.
+    pub ttl: Duration,
+    /// How long to wait in the queue. Zero tries once, and `Duration::MAX` never gives up.
+    pub wait: Duration,
+    /// How long after it is handed over the lease ends, renewed or not. `Duration::MAX` is no limit.
+    pub longest_hold: Duration,
+    /// Whether to leave the lease unrenewed once it is handed over.
+    pub fixed: bool,
+}
+
+impl Ask {
+    /// One try for a lease that is renewed without limit.
+    pub fn new(name: String, owner: Arc<str>, ttl: Duration) -> Self {
+        Self { name, owner, ttl, wait: Duration::ZERO, longest_hold: Duration::MAX, fixed: false }
+    }
+
+    /// The node checks these too, but an oversized message would end the stream for every caller.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let problem = if self.name.is_empty() {
+            "the lock's name is empty".to_owned()
+        } else if self.name.len() > MAX_NAME_BYTES {
+            format!("the lock's name has {} bytes; the limit is {MAX_NAME_BYTES}", self.name.len())
+        } else if self.owner.len() > MAX_OWNER_BYTES {
+            format!("the owner has {} bytes; the limit is {MAX_OWNER_BYTES}", self.owner.len())
+        } else if !TTLS.contains(&self.ttl) {
+            format!("the TTL is {:?}; it must be from {:?} to {:?}", self.ttl, TTLS.start(), TTLS.end())
+        } else if self.longest_hold.is_zero() {
+            "the longest hold is zero".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(problem))
+    }
+}
+
+/// Where an acquire stands. It only ever moves down this list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    /// The caller has no lease yet.
+    Acquiring,
+    /// The caller may act.
+    Held(Hold),
+    /// The caller has let go, and no node has confirmed that yet.
+    Releasing,
+    /// It was released or cancelled, or the handle is gone.
+    Released,
+    /// It was refused or lost, or its release failed.
+    Failed(Error),
+}
+
+/// A valid lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hold {
+    /// Its fencing token.
+    pub token: Token,
+    /// The first moment at which it is no longer valid, unless it is renewed before.
+    pub until: Moment,
+    /// How often it has been renewed since it was handed over.
+    pub renewals: u64,
+    /// Whether two thirds of its TTL have passed without a renewal.
+    pub at_risk: bool,
+}

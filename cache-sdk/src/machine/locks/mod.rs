@@ -1,0 +1,232 @@
+//! The table of a client's acquires, with their one queue of requests and their one set of timers.
+
+mod ask;
+mod entry;
+mod patience;
+mod watchdog;
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem,
+    time::Duration,
+};
+
+use lockd_proto::{
+    MAX_BATCH,
+    v1::{Request, reply::Outcome},
+};
+use slotmap::{Key, KeyData, SlotMap};
+
+pub use self::ask::{Ask, Hold, State};
+use self::entry::Entry;
+use super::Moment;
+use crate::Error;
+
+/// The gap between renewals when all leases are renewed at once, which leaves room for other work.
+const PACE: Duration = Duration::from_micros(50);
+
+slotmap::new_key_type! {
+    /// Names one acquire. It is not used again for another.
+    pub struct Handle;
+}
+
+/// An entry has at most one unanswered request of each kind, so a request's id is its handle and its kind,
+/// and replies find their entry without a map. The kind takes the top two bits of the handle's index.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Acquire,
+    Renew,
+    Release,
+}
+
+impl Kind {
+    const SHIFT: u32 = 30;
+
+    fn id(self, handle: Handle) -> u64 {
+        handle.data().as_ffi() | (self as u64) << Self::SHIFT
+    }
+
+    fn of(id: u64) -> Option<(Self, Handle)> {
+        let kind = *[Self::Acquire, Self::Renew, Self::Release].get((id >> Self::SHIFT & 3) as usize)?;
+        Some((kind, KeyData::from_ffi(id & !(3 << Self::SHIFT)).into()))
+    }
+}
+
+struct Slot {
+    entry: Entry,
+    /// Its place in `timers`. That may be too early, so that a step which only postpones costs nothing.
+    armed: Moment,
+    in_outbox: bool,
+}
+
+pub(super) struct Locks {
+    slots: SlotMap<Handle, Slot>,
+    timers: BTreeSet<(Moment, Handle)>,
+    /// Filled only while there is a stream to empty it.
+    outbox: VecDeque<Handle>,
+    attached: bool,
+    changed: VecDeque<Handle>,
+    random: Box<dyn FnMut() -> u128 + Send>,
+}
+
+impl Locks {
+    pub fn new(random: Box<dyn FnMut() -> u128 + Send>) -> Self {
+        let (slots, timers, outbox, changed) = Default::default();
+        Self { slots, timers, outbox, attached: false, changed, random }
+    }
+
+    pub fn acquire(&mut self, now: Moment, ask: Ask) -> Handle {
+        self.insert(Entry::new(now, ask))
+    }
+
+    pub fn release(&mut self, now: Moment, handle: Handle) {
+        self.step(handle, |entry| entry.release(now));
+    }
+
+    pub fn forget(&mut self, now: Moment, handle: Handle) {
+        self.edit(handle, |entry| entry.forget(now));
+    }
+
+    pub fn state(&self, now: Moment, handle: Handle) -> State {
+        self.slots.get(handle).map_or(State::Released, |slot| slot.entry.state(now))
+    }
+
+    pub fn releasing(&self) -> Vec<Handle> {
+        self.handles(|entry| entry.kind() == Some(Kind::Release))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    pub fn has_requests(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    pub fn poll_changed(&mut self) -> Option<Handle> {
+        self.changed.pop_front()
+    }
+
+    /// Requests are made only now, so that an acquire which was cancelled while it queued here costs
+    /// nothing, and so that leases and waits count from as late as they may.
+    pub fn take_requests(&mut self, now: Moment) -> Vec<Request> {
+        let mut requests = Vec::with_capacity(self.outbox.len().min(MAX_BATCH));
+        while requests.len() < MAX_BATCH
+            && let Some(handle) = self.outbox.pop_front()
+        {
+            let Some(slot) = self.slots.get_mut(handle) else { continue };
+            slot.in_outbox = false;
+            if let Some(id) = slot.entry.kind().map(|kind| kind.id(handle))
+                && let Some(call) = slot.entry.send(now, id, &mut self.random)
+            {
+                requests.push(Request { id, call: Some(call) });
+            }
+        }
+        requests
+    }
+
+    pub fn handle_reply(&mut self, now: Moment, id: u64, outcome: Outcome) {
+        if let Some((kind, handle)) = Kind::of(id) {
+            self.step(handle, |entry| entry.handle_reply(now, kind, outcome));
+        }
+    }
+
+    /// A new stream is ready.
+    pub fn attach(&mut self, now: Moment) {
+        self.attached = true;
+        // Releases go first, or an acquire that is asked again might find its own abandoned self in the way.
+        for handle in self.releasing() {
+            self.settle(handle);
+        }
+        // The node that was left may have taken a voter with it, and some lease's majority with that.
+        self.renew_all_soon(now);
+        for handle in self.handles(Entry::has_request) {
+            self.settle(handle);
+        }
+    }
+
+    /// The stream is gone, if there was one.
+    pub fn detach(&mut self, now: Moment) {
+        if mem::take(&mut self.attached) {
+            self.outbox.clear();
+            self.slots.values_mut().for_each(|slot| slot.in_outbox = false);
+            for handle in self.handles(|_| true) {
+                self.step(handle, |entry| entry.interrupt(now));
+            }
+        }
+    }
+
+    pub fn renew_all_soon(&mut self, now: Moment) {
+        let mut moment = now;
+        for handle in self.handles(|entry| entry.kind() == Some(Kind::Renew)) {
+            self.edit(handle, |entry| entry.renew_by(moment));
+            moment = moment + PACE;
+        }
+    }
+
+    pub fn revoke_all(&mut self) {
+        for handle in self.handles(|_| true) {
+            self.edit(handle, Entry::revoke);
+        }
+    }
+
+    pub fn deadline(&self) -> Moment {
+        self.timers.first().map_or(Moment::NEVER, |(moment, _)| *moment)
+    }
+
+    pub fn tick(&mut self, now: Moment, unavailable: impl Fn() -> Error) {
+        while let Some(&(moment, handle)) = self.timers.first()
+            && moment <= now
+        {
+            self.timers.pop_first();
+            self.slots[handle].armed = Moment::NEVER;
+            self.step(handle, |entry| entry.tick(now, &unavailable));
+        }
+    }
+
+    fn handles(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<Handle> {
+        self.slots.iter().filter(|(_, slot)| wanted(&slot.entry)).map(|(handle, _)| handle).collect()
+    }
+
+    fn insert(&mut self, entry: Entry) -> Handle {
+        let handle = self.slots.insert(Slot { entry, armed: Moment::NEVER, in_outbox: false });
+        self.settle(handle);
+        handle
+    }
+
+    fn step(&mut self, handle: Handle, step: impl FnOnce(&mut Entry) -> Option<Entry>) {
+        if let Some(cleanup) = self.edit(handle, step).flatten() {
+            self.insert(cleanup);
+        }
+    }
+
+    fn edit<T>(&mut self, handle: Handle, edit: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+        let result = edit(&mut self.slots.get_mut(handle)?.entry);
+        self.settle(handle);
+        Some(result)
+    }
+
+    /// Brings the queues and timers into line with an entry.
+    fn settle(&mut self, handle: Handle) {
+        let slot = &mut self.slots[handle];
+        if slot.entry.take_changed() {
+            self.changed.push_back(handle);
+        }
+        if slot.entry.is_done() {
+            self.timers.remove(&(slot.armed, handle));
+            self.slots.remove(handle);
+            return;
+        }
+        if self.attached && slot.entry.has_request() && !mem::replace(&mut slot.in_outbox, true) {
+            self.outbox.push_back(handle);
+        }
+        let due = slot.entry.due();
+        if due < slot.armed {
+            if slot.armed != Moment::NEVER {
+                self.timers.remove(&(slot.armed, handle));
+            }
+            slot.armed = due;
+            self.timers.insert((due, handle));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What a node reports about locks and about itself.
+
+use std::{fmt, time::Duration};
+
+use lockd_proto::v1;
+
+use crate::Token;
+
+/// Who holds a lock and who waits for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LockInfo {
+    /// The lock's name.
+    pub name: String,
+    /// Empty if the lock is free.
+    pub holders: Vec<Holder>,
+    /// In the order in which they will be served; at most the first 1,000.
+    pub waiters: Vec<Waiter>,
+}
+
+/// One lease, as others see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The label that it gave itself.
+    pub owner: String,
+    /// Its fencing token.
+    pub token: Token,
+    /// When it ends, unless it is renewed.
+    pub expires_in: Duration,
+}
+
+/// One caller in a lock's queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waiter {
+    /// The label that it gave itself.
+    pub owner: String,
+}
+
+/// One node, and the voters as it sees them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The endpoint that answered.
+    pub endpoint: String,
+    /// Its version of lockd.
+    pub version: String,
+    /// Its deployment, once it has reached a majority of the voters.
+    pub deployment: Option<String>,
+    /// Whether it can grant locks now.
+    pub ready: bool,
+    /// What keeps it or a voter from working.
+    pub problem: Option<String>,
+    /// Every configured voter.
+    pub voters: Vec<Voter>,
+}
+
+/// One voter, as a node sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Voter {
+    /// Where the node reaches it.
+    pub address: String,
+    /// Whether it votes.
+    pub state: VoterState,
+    /// Its id, while it is reachable.
+    pub id: Option<String>,
+    /// How many locks it has votes for.
+    pub locks: u64,
+    /// How many waiters it has queued.
+    pub waiters: u64,
+    /// Why it is unreachable.
+    pub problem: Option<String>,
+}
+
+/// Whether a voter votes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum VoterState {
+    /// The node cannot reach it.
+    Unreachable,
+    /// It does not vote until it has copied from every other member.
+    Joining,
+    /// It votes.
+    Voting,
+}
+
+impl fmt::Display for VoterState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unreachable => "unreachable",
+            Self::Joining => "joining",
+            Self::Voting => "voting",
+        })
+    }
+}
+
+/// The owner is another's text, so it is quoted and escaped.
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} (token {}, {:.1?} left unless renewed)", self.owner, self.token, self.expires_in)
+    }
+}
+
+impl From<v1::Holder> for Holder {
+    fn from(v1::Holder { owner, token, expires_in_ms }: v1::Holder) -> Self {
+        Self { owner, token: Token(token), expires_in: Duration::from_millis(expires_in_ms) }
+    }
+}
+
+impl From<v1::Lock> for LockInfo {
+    fn from(lock: v1::Lock) -> Self {
+        Self {
+            name: lock.name,
+            holders: lock.holders.into_iter().map(Holder::from).collect(),
+            waiters: lock.waiters.into_iter().map(|waiter| Waiter { owner: waiter.owner }).collect(),
+        }
+    }
+}
+
+impl From<v1::Voter> for Voter {
+    fn from(voter: v1::Voter) -> Self {
+        let state = match voter.state() {
+            v1::voter::State::Unspecified | v1::voter::State::Unreachable => VoterState::Unreachable,
+            v1::voter::State::Joining => VoterState::Joining,
+            v1::voter::State::Voting => VoterState::Voting,
+        };
+        let v1::Voter { address, id, locks, waiters, problem, .. } = voter;
+        Self { address, state, id: present(id), locks, waiters, problem: present(problem) }
+    }
+}
+
+impl Status {
+    pub(crate) fn new(endpoint: String, reply: v1::StatusReply) -> Self {
+        Self {
+            endpoint,
+            version: reply.version,
+            deployment: present(reply.deployment),
+            ready: reply.ready,
+            problem: present(reply.problem),
+            voters: reply.voters.into_iter().map(Voter::from).collect(),
+        }
+    }
+}
+
+fn present(text: String) -> Option<String> {
+    (!text.is_empty()).then_some(text)
+}
