@@ -1,3 +1,14 @@
-//! Fenced distributed locks.
+//! The lockd service: fenced locks over gRPC and HTTP.
+//!
+//! Programs talk to it with the `cache-sdk` crate. They need this one only for [`testing`], which starts
+//! real nodes inside a test.
 
+#![forbid(unsafe_code)]
+
+pub mod cli;
+mod config;
+mod grpc;
+mod http;
+mod locks;
+mod node;
 pub mod testing;

@@ -1,3 +1,8 @@
-//! x
+//! The `lockd` command.
 
-fn main() {}
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    lockd::cli::main(std::env::args_os())
+}

@@ -1,12 +1,14 @@
 //! Real nodes for tests, and the means to do them harm. Everything stays on loopback.
 
 mod cluster;
+mod node;
 mod ports;
 mod process;
 mod relay;
 mod wait;
 
 pub use cluster::{Cluster, Program};
+pub use node::Node;
 pub use ports::Ports;
 pub use process::Process;
 pub use relay::{Direction, Relay};

@@ -1,0 +1,70 @@
+//! `lockd serve`: runs a node until a signal stops it.
+
+use std::{
+    io::{self, IsTerminal},
+    num::NonZeroUsize,
+    process::ExitCode,
+    thread,
+};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    runtime::Builder,
+    signal::unix::{SignalKind, signal},
+};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{
+    config::{Config, Level, Settings},
+    node::Node,
+};
+
+pub fn run(settings: Settings) -> anyhow::Result<ExitCode> {
+    let settings = settings.with_file()?;
+    let config = Config::new(&settings)?;
+    start_logging(settings.log.unwrap_or(Level::Info));
+    // The usual soft limit of 1,024 descriptors is a few busy clients' worth.
+    let descriptors = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+
+    let half_the_cores = || thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
+    let runtime = match settings.threads.map_or_else(half_the_cores, NonZeroUsize::get) {
+        0 | 1 => Builder::new_current_thread().enable_all().build()?,
+        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+    };
+    let served = runtime.block_on(serve(&config));
+    // A name lookup that hangs must not keep the process.
+    runtime.shutdown_background();
+    served.map(|()| ExitCode::SUCCESS)
+}
+
+async fn serve(config: &Config) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut node = Node::start(config)?;
+    let running = async {
+        node.ready().await?;
+        Err(node.failure().await)
+    };
+    let served = tokio::select! {
+        failed = running => failed,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    tracing::info!("stopping");
+    node.stop().await;
+    served
+}
+
+fn start_logging(level: Level) {
+    let level = match level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+    };
+    // Libraries' debugging output has every frame in it.
+    let filter = Targets::new().with_target("lockd", level).with_default(level.min(LevelFilter::WARN));
+    let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
+    tracing_subscriber::registry().with(format.with_ansi(io::stderr().is_terminal())).with(filter).init();
+}

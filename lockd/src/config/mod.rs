@@ -1,0 +1,107 @@
+//! Turns users' settings into a checked plan for one node.
+
+mod address;
+mod settings;
+
+use std::{net::SocketAddr, time::Duration};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use lockd_proto::MAX_WAIT_MS;
+
+use self::address::{Address, HTTP_OFFSET, Peer, RESP_OFFSET};
+pub use self::settings::{Level, Settings};
+
+/// So many plain gRPC calls, and as many HTTP requests, may be under way on one node.
+pub const MOST_REQUESTS: usize = 1 << 16;
+/// No request is under way for longer: the longest wait, and a margin.
+pub const LONGEST_REQUEST: Duration = Duration::from_millis(MAX_WAIT_MS + 60_000);
+
+pub struct Config {
+    pub grpc: SocketAddr,
+    pub http: SocketAddr,
+    /// What this node is called in its settings.
+    pub host_names: Vec<String>,
+    /// The embedded store, if there is one.
+    pub store: Option<lockd_store::Config>,
+    /// The RESP address of each voter. The embedded one has none until it listens.
+    pub voters: Vec<Option<Address>>,
+}
+
+impl Config {
+    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
+        let listen = settings.listen.clone().unwrap_or(Address { host: "127.0.0.1".into(), port: 7400 });
+        let apart = |set: &Option<Address>, offset| set.clone().map_or_else(|| listen.offset(offset), Ok);
+        let http = apart(&settings.http_listen, HTTP_OFFSET).map_err(|cause| anyhow!(cause))?;
+        let grpc = resolve(&listen)?;
+        let voters = match (&settings.peers, &settings.voters) {
+            (Some(_), Some(_)) => bail!("--peers and --voters exclude each other: peers embed their voters"),
+            (None, Some(voters)) => {
+                check_list("--voters", &voters.0.iter().collect::<Vec<_>>())?;
+                voters.0.iter().cloned().map(Some).collect()
+            }
+            (Some(peers), None) => {
+                check_list("--peers", &peers.0.iter().map(|peer| &peer.grpc).collect::<Vec<_>>())?;
+                let own = own_place(&peers.0, settings.advertise.as_ref(), &listen, grpc)?;
+                peers
+                    .0
+                    .iter()
+                    .enumerate()
+                    .map(|(place, peer)| (place != own).then(|| peer.resp.clone()))
+                    .collect()
+            }
+            (None, None) => vec![None],
+        };
+        let store = if voters.contains(&None) {
+            let listen =
+                resolve(&apart(&settings.resp_listen, RESP_OFFSET).map_err(|cause| anyhow!(cause))?)?;
+            let dir = settings.dir.clone().unwrap_or_else(|| "lockd-data".into());
+            Some(lockd_store::Config { listen, dir, ..lockd_store::Config::default() })
+        } else {
+            None
+        };
+        let host_names =
+            [&listen, &http].into_iter().chain(&settings.advertise).map(|own| own.host.clone()).collect();
+        Ok(Self { grpc, http: resolve(&http)?, host_names, store, voters })
+    }
+}
+
+/// Prefers IPv4, which is what `localhost` means to most clients.
+fn resolve(address: &Address) -> anyhow::Result<SocketAddr> {
+    let found = address.resolve().with_context(|| format!("cannot look up {address}"))?;
+    found.into_iter().min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{address} has no IP address"))
+}
+
+fn check_list(flag: &str, list: &[&Address]) -> anyhow::Result<()> {
+    if let Some((_, twice)) =
+        list.iter().enumerate().find(|(place, address)| list[..*place].contains(address))
+    {
+        bail!("{flag} lists {twice} twice; list each once");
+    }
+    ensure!(
+        matches!(list.len(), 1 | 3 | 5),
+        "{flag} lists {} addresses, and must list an odd number: 1, 3 or 5 (an even number survives no more \
+         failures than one fewer)",
+        list.len()
+    );
+    Ok(())
+}
+
+fn own_place(
+    peers: &[Peer],
+    advertise: Option<&Address>,
+    listen: &Address,
+    bound: SocketAddr,
+) -> anyhow::Result<usize> {
+    let named = peers.iter().position(|peer| peer.grpc == *advertise.unwrap_or(listen));
+    if let Some(advertise) = advertise {
+        return named.with_context(|| format!("--advertise {advertise} is not one of --peers"));
+    }
+    let resolves_here = |peer: &Peer| {
+        peer.grpc.port == bound.port() && peer.grpc.resolve().is_ok_and(|to| to.contains(&bound))
+    };
+    named.or_else(|| peers.iter().position(resolves_here)).with_context(|| {
+        format!(
+            "--peers does not list this node's address, {listen}; add it, or name its entry with --advertise"
+        )
+    })
+}

@@ -1,0 +1,85 @@
+//! What users set, by flag, variable or file, in that order of precedence.
+
+use std::{fs, num::NonZeroUsize, path::PathBuf};
+
+use anyhow::Context;
+use serde::Deserialize;
+
+use super::address::{Address, List, Peer};
+
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Settings {
+    /// The gRPC address. HTTP is on the next port, and RESP on the one after [default: 127.0.0.1:7400]
+    #[arg(long, env = "LOCKD_LISTEN", value_name = "HOST:PORT")]
+    pub listen: Option<Address>,
+
+    /// The data directory [default: lockd-data]
+    #[arg(long, env = "LOCKD_DIR")]
+    pub dir: Option<PathBuf>,
+
+    /// All 3 or 5 nodes, this one included, the same on each. Add /PORT to one whose RESP port is set apart
+    #[arg(long, env = "LOCKD_PEERS", value_name = "HOST:PORT,...")]
+    pub peers: Option<List<Peer>>,
+
+    /// Which of the peers this node is, when --listen does not say
+    #[arg(long, env = "LOCKD_ADVERTISE", value_name = "HOST:PORT")]
+    pub advertise: Option<Address>,
+
+    /// Use these 1, 3 or 5 lockd-store nodes as voters, and embed none
+    #[arg(long, env = "LOCKD_VOTERS", value_name = "HOST:PORT,...")]
+    pub voters: Option<List<Address>>,
+
+    /// Sets the HTTP address apart
+    #[arg(long, env = "LOCKD_HTTP_LISTEN", value_name = "HOST:PORT")]
+    #[serde(alias = "http_listen")]
+    pub http_listen: Option<Address>,
+
+    /// Sets the RESP address apart
+    #[arg(long, env = "LOCKD_RESP_LISTEN", value_name = "HOST:PORT")]
+    #[serde(alias = "resp_listen")]
+    pub resp_listen: Option<Address>,
+
+    /// Threads for gRPC and HTTP; the store has its own [default: half the cores]
+    #[arg(long, env = "LOCKD_THREADS", value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+
+    /// The least severe messages to log [default: info]
+    #[arg(long, env = "LOCKD_LOG", value_name = "LEVEL")]
+    pub log: Option<Level>,
+
+    /// A TOML file whose keys are the names of these flags
+    #[arg(long, env = "LOCKD_CONFIG", value_name = "FILE")]
+    #[serde(skip)]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+impl Settings {
+    /// Fills in what is unset from the `--config` file.
+    pub fn with_file(self) -> anyhow::Result<Self> {
+        let Some(path) = &self.config else { return Ok(self) };
+        let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let file: Self = toml::from_str(&text).with_context(|| format!("cannot use {}", path.display()))?;
+        Ok(Self {
+            listen: self.listen.or(file.listen),
+            dir: self.dir.or(file.dir),
+            peers: self.peers.or(file.peers),
+            advertise: self.advertise.or(file.advertise),
+            voters: self.voters.or(file.voters),
+            http_listen: self.http_listen.or(file.http_listen),
+            resp_listen: self.resp_listen.or(file.resp_listen),
+            threads: self.threads.or(file.threads),
+            log: self.log.or(file.log),
+            config: None,
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! Translates between gRPC's messages and the coordinator's terms.
+
+use std::time::Duration;
+
+use lockd_proto::v1::{self, reply, request, voter::State};
+use lockd_store::voter::Ticket;
+use tonic::{Code, Status};
+
+use crate::locks::{
+    Acquire, Call, Delivery, Error, Grant, Health, Holder, Listing, Lock, Outcome, VoterHealth, cursor_text,
+    lease_text, millis,
+};
+
+pub fn acquire(request: &v1::AcquireRequest) -> Result<Call, Error> {
+    let v1::AcquireRequest { name, ttl_ms, wait_ms, owner, lease_id, ticket } = request;
+    let acquire = Acquire::new(name, *ttl_ms, *wait_ms, owner, lease_id)?;
+    Ok(Call::Acquire(Acquire { ticket: ticket.map(Ticket), ..acquire }))
+}
+
+pub fn call(request: &v1::Request) -> Result<Call, Error> {
+    match &request.call {
+        Some(request::Call::Acquire(request)) => acquire(request),
+        Some(request::Call::Renew(request)) => Call::renew(&request.name, &request.lease),
+        Some(request::Call::Release(request)) => Call::release(&request.name, &request.lease),
+        Some(request::Call::Abandon(request)) => {
+            Call::abandon(&request.name, &request.lease_id, request.acquire_id)
+        }
+        None => {
+            Err(Error::Invalid("the request has no call, or one that this version of lockd lacks".into()))
+        }
+    }
+}
+
+impl From<Delivery> for v1::Replies {
+    fn from(Delivery { outcomes, voter_returned }: Delivery) -> Self {
+        let replies =
+            outcomes.into_iter().map(|(id, outcome)| v1::Reply { id, outcome: Some(outcome.into()) });
+        Self { replies: replies.collect(), deployment: String::new(), voter_returned }
+    }
+}
+
+impl From<Outcome> for reply::Outcome {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Granted(grant) => Self::Granted(grant.into()),
+            Outcome::Held(holders) => Self::Held(held(holders)),
+            Outcome::Renewed { valid } => Self::Renewed(renewed(valid)),
+            Outcome::Released => Self::Released(v1::Released {}),
+            Outcome::Lost => Self::Lost(v1::Lost {}),
+            Outcome::Queued(ticket) => Self::Queued(v1::Queued { ticket: ticket.0 }),
+            Outcome::Failed(error) => {
+                Self::Failure(v1::Failure { code: code(&error).into(), message: error.to_string() })
+            }
+            Outcome::Lock(_) | Outcome::Listing(_) => outcome.unexpected(),
+        }
+    }
+}
+
+fn code(error: &Error) -> Code {
+    match error {
+        Error::Invalid(_) => Code::InvalidArgument,
+        Error::NoQuorum(_) | Error::Stopping => Code::Unavailable,
+        Error::Limit(_) => Code::ResourceExhausted,
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        Self::new(code(&error), error.to_string())
+    }
+}
+
+impl From<Grant> for v1::Granted {
+    fn from(Grant { lease, valid, waited }: Grant) -> Self {
+        Self {
+            lease: lease_text(lease),
+            token: lease.token.0,
+            valid_ms: millis(valid),
+            waited_ms: millis(waited),
+        }
+    }
+}
+
+pub fn held(holders: Vec<Holder>) -> v1::Held {
+    v1::Held { holders: holders.into_iter().map(Into::into).collect() }
+}
+
+pub fn renewed(valid: Duration) -> v1::Renewed {
+    v1::Renewed { valid_ms: millis(valid) }
+}
+
+impl From<Holder> for v1::Holder {
+    fn from(Holder { owner, token, expires_in }: Holder) -> Self {
+        Self { owner: owner.into(), token: token.0, expires_in_ms: millis(expires_in) }
+    }
+}
+
+impl From<Lock> for v1::Lock {
+    fn from(Lock { name, holders, waiters }: Lock) -> Self {
+        let waiters = waiters.into_iter().map(|owner| v1::Waiter { owner: owner.into() }).collect();
+        Self { name: name.into(), holders: held(holders).holders, waiters }
+    }
+}
+
+impl From<Listing> for v1::ListReply {
+    fn from(Listing { locks, next }: Listing) -> Self {
+        let next_cursor = next.as_deref().map(cursor_text).unwrap_or_default();
+        Self { locks: locks.into_iter().map(Into::into).collect(), next_cursor }
+    }
+}
+
+pub fn status(health: &Health) -> v1::StatusReply {
+    v1::StatusReply {
+        version: env!("CARGO_PKG_VERSION").into(),
+        deployment: health.deployment.map(|id| id.to_string()).unwrap_or_default(),
+        ready: health.ready,
+        problem: health.problem.as_ref().map(ToString::to_string).unwrap_or_default(),
+        voters: health.voters.iter().map(voter).collect(),
+    }
+}
+
+fn voter(VoterHealth { address, status }: &VoterHealth) -> v1::Voter {
+    let voter = v1::Voter { address: address.clone(), ..v1::Voter::default() };
+    match status {
+        Ok(status) => {
+            let state = if status.voting { State::Voting } else { State::Joining };
+            v1::Voter {
+                state: state.into(),
+                id: status.id.to_string(),
+                locks: status.locks,
+                waiters: status.waiters,
+                ..voter
+            }
+        }
+        Err(cause) => v1::Voter { state: State::Unreachable.into(), problem: cause.clone(), ..voter },
+    }
+}

@@ -1,0 +1,154 @@
+//! What the APIs hold: a cheap handle that passes calls, singly or in batches, to the coordinator's task.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
+
+use lockd_store::voter::{DeploymentId, Lease, Name};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+
+use super::{Call, Error, Health, Outcome, Problem, StreamId, driver::Driver};
+
+/// So many calls may wait for the coordinator to take them. Callers beyond that wait their turn.
+const INBOX_CALLS: usize = 1 << 13;
+
+pub(super) enum Message {
+    Call(StreamId, Call, oneshot::Sender<Outcome>),
+    Open(StreamId, mpsc::UnboundedSender<Delivery>),
+    /// An empty batch asks for a sign of life.
+    Batch(StreamId, Vec<(u64, Result<Call, Error>)>),
+    Close(StreamId),
+    Discard(Name, Lease),
+    Stop,
+}
+
+/// One batch for a stream.
+#[derive(Default)]
+pub struct Delivery {
+    pub outcomes: Vec<(u64, Outcome)>,
+    pub voter_returned: bool,
+}
+
+struct Shared {
+    inbox: mpsc::UnboundedSender<Message>,
+    /// Bounds the calls in the inbox. A closing stream must never wait, so the channel itself cannot.
+    room: Arc<Semaphore>,
+    health: watch::Receiver<Health>,
+    last_stream: AtomicU64,
+}
+
+#[derive(Clone)]
+pub struct Locks(Arc<Shared>);
+
+impl Locks {
+    /// Makes a coordinator over the voters at these RESP addresses. It runs in the future returned, which
+    /// ends after [`Self::stop`].
+    pub fn new(voters: Vec<String>) -> (Self, impl Future<Output = ()> + Send) {
+        let (inbox, messages) = mpsc::unbounded_channel();
+        let room = Arc::new(Semaphore::new(INBOX_CALLS));
+        let (driver, health) = Driver::new(voters, messages, room.clone());
+        (Self(Arc::new(Shared { inbox, room, health, last_stream: AtomicU64::new(0) })), driver.run())
+    }
+
+    pub fn health(&self) -> watch::Receiver<Health> {
+        self.0.health.clone()
+    }
+
+    pub fn stop(&self) {
+        self.send(Message::Stop);
+    }
+
+    /// Makes one call. If the future is dropped, an acquire leaves the queue and keeps nothing.
+    pub async fn call(&self, call: Call) -> Result<Outcome, Error> {
+        self.make_room(1).await;
+        let (sender, receiver) = oneshot::channel();
+        let acquiring = if let Call::Acquire(acquire) = &call { Some(acquire.name.clone()) } else { None };
+        let mut awaited = Awaited { locks: self, stream: self.next_stream(), acquiring, receiver };
+        self.send(Message::Call(awaited.stream, call, sender));
+        let outcome = (&mut awaited.receiver).await;
+        awaited.acquiring = None;
+        match outcome {
+            Ok(Outcome::Failed(error)) => Err(error),
+            Ok(outcome) => Ok(outcome),
+            Err(_) => Err(Error::Stopping),
+        }
+    }
+
+    /// Opens a stream of calls. A node that has never reached a majority cannot say whose it is, and refuses.
+    pub fn open(&self) -> Result<(Session, DeploymentId), Error> {
+        let health = self.0.health.borrow();
+        let unknown = || Error::NoQuorum(health.problem.clone().unwrap_or(Problem::Starting));
+        let deployment = health.deployment.ok_or_else(unknown)?;
+        let (sender, deliveries) = mpsc::unbounded_channel();
+        let stream = self.next_stream();
+        self.send(Message::Open(stream, sender));
+        Ok((Session { locks: self.clone(), stream, deliveries }, deployment))
+    }
+
+    fn next_stream(&self) -> StreamId {
+        StreamId(self.0.last_stream.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// The driver gives the room back. It closes the semaphore as it stops, and then nothing is taken anyway.
+    async fn make_room(&self, calls: usize) {
+        if let Ok(room) = self.0.room.acquire_many(calls as u32).await {
+            room.forget();
+        }
+    }
+
+    /// Once the driver has stopped, the message's senders are dropped, which tells its caller.
+    fn send(&self, message: Message) {
+        let _ = self.0.inbox.send(message);
+    }
+}
+
+/// Cleans up after a plain acquire whose caller went away.
+struct Awaited<'a> {
+    locks: &'a Locks,
+    stream: StreamId,
+    acquiring: Option<Name>,
+    receiver: oneshot::Receiver<Outcome>,
+}
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        let Some(name) = self.acquiring.take() else { return };
+        self.receiver.close();
+        self.locks.send(match self.receiver.try_recv() {
+            Ok(Outcome::Granted(grant)) => Message::Discard(name, grant.lease),
+            _ => Message::Close(self.stream),
+        });
+    }
+}
+
+/// One stream of calls. Dropping it withdraws the acquires that still wait.
+pub struct Session {
+    locks: Locks,
+    stream: StreamId,
+    deliveries: mpsc::UnboundedReceiver<Delivery>,
+}
+
+impl Session {
+    /// Passes on at most [`lockd_proto::MAX_BATCH`] calls, each with its id. Bad ones are answered in turn.
+    pub async fn send(&self, calls: Vec<(u64, Result<Call, Error>)>) {
+        self.locks.make_room(calls.len().max(1)).await;
+        self.locks.send(Message::Batch(self.stream, calls));
+    }
+
+    /// Says that no more calls follow. Acquires are withdrawn, and the other calls still get their outcomes.
+    pub fn finish(&self) {
+        self.locks.send(Message::Close(self.stream));
+    }
+
+    /// Ends when the node stops, or all is answered after [`Self::finish`].
+    pub async fn receive(&mut self) -> Option<Delivery> {
+        self.deliveries.recv().await
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}

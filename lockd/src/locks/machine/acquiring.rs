@@ -1,0 +1,179 @@
+//! Attempts to win a lock: one token, proposed to all voters at once.
+
+use std::time::Duration;
+
+use lockd_store::voter::{
+    Answer, AttemptId, Ballot, Lease, Name, Op, Question, RoundId, Ticket, Token, VoteInfo,
+};
+
+use super::{
+    Caller, Coordinator,
+    links::{Haste, Voters},
+    rounds::{Purpose, Round},
+};
+use crate::locks::{Acquire, Call, Error, Grant, Holder, Outcome};
+
+/// A caller that will not wait tries so many more times after a split vote.
+const SPLIT_RETRIES: u32 = 6;
+const LONGEST_JITTER: Duration = Duration::from_millis(40);
+/// A caller tries so many times in a row to get above the marks.
+const TOKEN_RETRIES: u32 = 32;
+
+/// Why an attempt failed.
+enum Defeat {
+    /// A majority would vote for a higher token.
+    LowToken,
+    /// A majority names one rival, or has earlier waiters.
+    Taken,
+    /// Attempts that cannot win may stand in each other's way.
+    Split,
+    Abandoned,
+    NoMajority,
+}
+
+impl Coordinator {
+    pub(super) fn attempt(
+        &mut self,
+        acquire: Acquire,
+        ticket: Option<Ticket>,
+        caller: Option<Caller>,
+    ) -> RoundId {
+        let Acquire { name, ttl, owner, lease: id, .. } = acquire;
+        self.highest_token = Token(self.wall_number().max(self.highest_token.0.saturating_add(1)));
+        let lease = Lease { id, attempt: AttemptId(self.random.u64(..)), token: self.highest_token };
+        let ballot = Ballot { name: name.clone(), lease, ttl, owner };
+        let question = Question::Vote { ballot, ticket: ticket.or(acquire.ticket) };
+        self.ask(self.membership.seated(), question, Purpose::Vote { name, lease }, caller)
+    }
+
+    pub(super) fn review_vote(&mut self, id: RoundId, round: &mut Round) {
+        for (_, answer) in &round.others {
+            if let Answer::LowToken { mark } = answer {
+                self.highest_token = self.highest_token.max(*mark);
+            }
+        }
+        if round.yes.len() >= self.links.majority() {
+            self.win(round);
+        } else if let Some(defeat) = self.defeat(id, round) {
+            let haste = if round.yes.is_empty() { Haste::Soon } else { Haste::Now };
+            self.undo_attempt(round, haste);
+            if let Some(caller) = self.settle(round) {
+                self.go_on_after(caller, round, defeat);
+            }
+        }
+    }
+
+    /// Also sees each answer that comes after the grant.
+    fn win(&mut self, round: &mut Round) {
+        let caller = self.settle(round);
+        let Purpose::Vote { ref name, lease } = round.purpose else { return };
+        if let Some(caller) = caller
+            && let Some(pending) = self.calls.get(&caller)
+            && let Call::Acquire(acquire) = &pending.call
+        {
+            let grant = Grant { lease, valid: acquire.ttl.validity(), waited: round.began - pending.began };
+            self.finish(caller, Outcome::Granted(grant));
+        }
+        for (voter, refusal) in round.others.drain(..) {
+            self.clear_way(voter, name, lease, &refusal);
+            self.mend_soon(name, lease);
+        }
+    }
+
+    fn defeat(&mut self, id: RoundId, round: &Round) -> Option<Defeat> {
+        let majority = self.links.majority();
+        let queued = round.count(|answer| matches!(answer, Answer::Queued { .. }));
+        let behind_one = rival(round).map_or(0, |(_, votes)| votes);
+        if round.count(|answer| matches!(answer, Answer::No)) > 0 {
+            Some(Defeat::Abandoned)
+        } else if round.yes.len() + round.count(|answer| matches!(answer, Answer::LowToken { .. }))
+            >= majority
+        {
+            Some(Defeat::LowToken)
+        } else if behind_one + queued >= majority {
+            Some(Defeat::Taken)
+        } else if !self.has_heard_enough(id, round) {
+            None
+        } else if round.heard.len() >= majority {
+            Some(Defeat::Split)
+        } else {
+            Some(Defeat::NoMajority)
+        }
+    }
+
+    fn go_on_after(&mut self, caller: Caller, round: &Round, defeat: Defeat) {
+        let now = self.now.boot;
+        let Some(pending) = self.calls.get_mut(&caller) else { return };
+        let Call::Acquire(acquire) = &pending.call else { return };
+        let may_wait = now < pending.began + acquire.wait;
+        pending.round = None;
+        if !matches!(defeat, Defeat::NoMajority) {
+            pending.troubled = None;
+            pending.retries += 1;
+        }
+        let retries = pending.retries;
+        match defeat {
+            Defeat::NoMajority => self.retry(caller, round.began),
+            Defeat::Abandoned => {
+                let cause = "this lease id was abandoned; make a new one for each acquire";
+                self.finish(caller, Outcome::Failed(Error::Invalid(cause.into())));
+            }
+            Defeat::LowToken if retries <= TOKEN_RETRIES => {
+                // A node with a faster clock may keep raising the mark, so leap ever further ahead of it.
+                let leap = if retries > 1 { 256 << retries.min(12) } else { 0 };
+                self.highest_token.0 = self.highest_token.0.saturating_add(leap);
+                self.begin(caller);
+            }
+            _ if may_wait => self.wait(caller, round),
+            Defeat::Split if retries <= SPLIT_RETRIES => {
+                let window =
+                    ((now - round.began + Duration::from_micros(500)) * (1 << retries)).min(LONGEST_JITTER);
+                let pause = window.mul_f32(self.random.f32());
+                self.begin_at(caller, now + pause);
+            }
+            _ => {
+                let holders = rival(round).map(|(vote, _)| Holder::from(vote));
+                self.finish(caller, Outcome::Held(holders.into_iter().collect()));
+            }
+        }
+    }
+
+    /// Ends a round that can no longer win, on every voter that may have voted for it.
+    pub(super) fn undo_attempt(&mut self, round: &mut Round, haste: Haste) {
+        if let Purpose::Vote { name, lease } = &round.purpose {
+            let refused = round.others.iter().map(|(voter, _)| *voter).collect();
+            self.undo(round.asked.without(refused), name.clone(), *lease, haste);
+            round.awaited = Voters::default();
+        }
+    }
+
+    pub(super) fn undo(&mut self, voters: Voters, name: Name, lease: Lease, haste: Haste) {
+        self.links.remove_on(voters, lease.token, Op::Undo { name, attempt: lease.attempt }, haste);
+    }
+
+    /// Removes a stray vote that stands against a lease which has a majority. If its token is lower, it is
+    /// not and never will be a valid lease: a voter that both majorities share has passed it.
+    pub(super) fn clear_way(&mut self, voter: usize, name: &Name, winner: Lease, refusal: &Answer) {
+        if let Answer::Held { rival, .. } = refusal
+            && rival.lease.token < winner.token
+        {
+            self.undo(Voters::only(voter), name.clone(), rival.lease, Haste::Soon);
+        }
+    }
+}
+
+/// The rival that most voters named, and how many did.
+fn rival(round: &Round) -> Option<(&VoteInfo, usize)> {
+    let rivals = round.others.iter().filter_map(|(_, answer)| match answer {
+        Answer::Held { rival, .. } => Some(rival),
+        _ => None,
+    });
+    let votes = |of: &VoteInfo| rivals.clone().filter(|rival| rival.lease.id == of.lease.id).count();
+    rivals.clone().map(|rival| (rival, votes(rival))).max_by_key(|(rival, votes)| (*votes, rival.lease.token))
+}
+
+impl From<&VoteInfo> for Holder {
+    fn from(vote: &VoteInfo) -> Self {
+        Self { owner: vote.owner.clone(), token: vote.lease.token, expires_in: vote.left }
+    }
+}

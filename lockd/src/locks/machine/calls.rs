@@ -1,0 +1,225 @@
+//! The life of a call: it is admitted, makes rounds until one settles it, and is answered or withdrawn.
+
+use std::time::Duration;
+
+use lockd_store::{
+    clock::Moment,
+    voter::{Lease, Name, Question, RoundId, Ticket},
+};
+
+use super::{
+    Caller, Coordinator, GRACE, Now, StreamId, Timer,
+    links::{Haste, Voters},
+    rounds::Purpose,
+};
+use crate::locks::{Call, Error, Outcome};
+
+/// A node holds so many calls at most, nearly all of them waiters. Renewals and releases are always let in.
+const MOST_CALLS: usize = 1 << 20;
+/// With so many calls before the voters, more would only lengthen their queues.
+const MOST_ASKING: usize = 1 << 13;
+/// The pause before a round that found no majority is made again.
+const RETRY: Duration = Duration::from_millis(10);
+
+pub struct Pending {
+    pub call: Call,
+    pub began: Moment,
+    /// The round that it waits for.
+    pub round: Option<RoundId>,
+    timer: Option<Moment>,
+    /// Since when its rounds have found no majority.
+    pub troubled: Option<Moment>,
+    /// Attempts in a row that failed with nobody holding the name.
+    pub retries: u32,
+    /// Its place in the queue.
+    pub ticket: Option<Ticket>,
+    /// Those who have said, since its last attempt, that it would get their vote.
+    pub woken: Voters,
+}
+
+impl Coordinator {
+    /// Takes a call. Its outcome comes later, unless its stream is closed first.
+    pub fn call(&mut self, now: Now, caller: Caller, call: Call) {
+        self.now = now;
+        if let Call::Abandon { acquire: Some(id), .. } = call {
+            self.withdraw(Caller { id, ..caller });
+        }
+        if let Some(refusal) = self.refusal(caller, &call) {
+            return self.output.outcomes.push((caller, Outcome::Failed(refusal)));
+        }
+        let (began, woken) = (now.boot, Voters::default());
+        let pending = Pending {
+            call,
+            began,
+            round: None,
+            timer: None,
+            troubled: None,
+            retries: 0,
+            ticket: None,
+            woken,
+        };
+        self.calls.insert(caller, pending);
+        self.begin(caller);
+    }
+
+    fn refusal(&self, caller: Caller, call: &Call) -> Option<Error> {
+        if self.stopping {
+            Some(Error::Stopping)
+        } else if self.calls.contains_key(&caller) {
+            Some(Error::Invalid(format!(
+                "request id {} belongs to a request that is not answered yet",
+                caller.id
+            )))
+        } else if self.calls.len() >= MOST_CALLS && matches!(call, Call::Acquire(_)) {
+            Some(Error::Limit(format!("this node has {MOST_CALLS} calls waiting, which is its limit")))
+        } else {
+            None
+        }
+    }
+
+    /// Whether new calls should be held back for now.
+    pub fn is_saturated(&self) -> bool {
+        self.asking >= MOST_ASKING
+    }
+
+    /// Withdraws a stream's acquires. Its other calls are worth finishing.
+    pub fn close(&mut self, now: Now, stream: StreamId) {
+        self.now = now;
+        self.calls_of(stream).collect::<Vec<_>>().into_iter().for_each(|caller| self.withdraw(caller));
+    }
+
+    /// Whether a stream is still owed an outcome.
+    pub fn has_calls_of(&self, stream: StreamId) -> bool {
+        self.calls_of(stream).next().is_some()
+    }
+
+    fn calls_of(&self, stream: StreamId) -> impl Iterator<Item = Caller> {
+        self.calls
+            .range(Caller { stream, id: 0 }..=Caller { stream, id: u64::MAX })
+            .map(|(&caller, _)| caller)
+    }
+
+    /// Takes back a grant that never reached its caller.
+    pub fn discard(&mut self, now: Now, name: Name, lease: Lease) {
+        self.now = now;
+        self.undo(self.links.all(), name, lease, Haste::Now);
+    }
+
+    /// Refuses new calls and sends waiters away. Calls that are before the voters still get their outcomes.
+    pub fn stop(&mut self, now: Now) {
+        self.now = now;
+        self.stopping = true;
+        self.output.health_changed = true;
+        self.fail_idle_calls(&Error::Stopping);
+    }
+
+    /// Whether it was told to stop, and has answered every call.
+    pub fn has_stopped(&self) -> bool {
+        self.stopping && self.calls.is_empty()
+    }
+
+    /// Starts a call's next round, unless one is under way.
+    pub(super) fn begin(&mut self, caller: Caller) {
+        let Some(pending) = self.calls.get_mut(&caller).filter(|pending| pending.round.is_none()) else {
+            return;
+        };
+        if let Some(due) = pending.timer.take() {
+            self.timers.remove(&(due, Timer::Call(caller)));
+        }
+        pending.woken = Voters::default();
+        if self.stopping || self.membership.lost_since().is_some() {
+            return self.retry(caller, self.now.boot);
+        }
+        let (asked, caller) = (self.membership.seated(), Some(caller));
+        let mut freed = None;
+        let round = match (pending.call.clone(), pending.ticket) {
+            (Call::Acquire(acquire), ticket) => self.attempt(acquire, ticket, caller),
+            (Call::Renew { name, lease }, _) => self.renew(name, lease, caller),
+            (Call::Release { name, lease }, _) => {
+                self.repairable.remove(&lease.attempt);
+                freed = self.first_waiter(&name);
+                self.ask(
+                    asked,
+                    Question::Release { name: name.clone(), lease },
+                    Purpose::Release { name, lease },
+                    caller,
+                )
+            }
+            (Call::Abandon { name, lease, .. }, _) => self.ask(
+                asked,
+                Question::Abandon { name: name.clone(), lease },
+                Purpose::Abandon { name, lease },
+                caller,
+            ),
+            (Call::Inspect { name }, _) => self.list(name, None, 1, caller),
+            (Call::List { prefix, after }, _) => self.list(prefix, after, u32::MAX, caller),
+        };
+        if let Some(pending) = caller.and_then(|caller| self.calls.get_mut(&caller)) {
+            pending.round = Some(round);
+        }
+        // The release and its successor's attempt travel in one batch.
+        if let Some(successor) = freed {
+            self.begin(successor);
+        }
+    }
+
+    /// Has the call's next round start at `due`.
+    pub(super) fn begin_at(&mut self, caller: Caller, due: Moment) {
+        if self.stopping {
+            return self.finish(caller, Outcome::Failed(Error::Stopping));
+        }
+        let Some(pending) = self.calls.get_mut(&caller) else { return };
+        pending.round = None;
+        if let Some(earlier) = pending.timer.replace(due) {
+            self.timers.remove(&(earlier, Timer::Call(caller)));
+        }
+        self.timers.insert((due, Timer::Call(caller)));
+    }
+
+    /// Handles a round, begun at `began`, that found no majority.
+    pub(super) fn retry(&mut self, caller: Caller, began: Moment) {
+        let Some(pending) = self.calls.get_mut(&caller) else { return };
+        let troubled = *pending.troubled.get_or_insert(began);
+        if self.now.boot - self.membership.lost_since().map_or(troubled, |lost| lost.min(troubled)) < GRACE {
+            self.begin_at(caller, self.now.boot + RETRY);
+        } else {
+            self.finish(caller, Outcome::Failed(self.no_quorum()));
+        }
+    }
+
+    pub(super) fn fail_idle_calls(&mut self, error: &Error) {
+        let idle = self.calls.iter().filter(|(_, pending)| pending.round.is_none());
+        for caller in idle.map(|(&caller, _)| caller).collect::<Vec<_>>() {
+            self.finish(caller, Outcome::Failed(error.clone()));
+        }
+    }
+
+    pub(super) fn finish(&mut self, caller: Caller, outcome: Outcome) {
+        let haste = if matches!(outcome, Outcome::Granted(_)) { Haste::Soon } else { Haste::Now };
+        if self.forget(caller, haste).is_some() {
+            self.output.outcomes.push((caller, outcome));
+        }
+    }
+
+    /// Drops an acquire without a word, and undoes its attempt.
+    fn withdraw(&mut self, caller: Caller) {
+        if self.calls.get(&caller).is_some_and(|pending| matches!(pending.call, Call::Acquire(_)))
+            && let Some(id) = self.forget(caller, Haste::Now).and_then(|pending| pending.round)
+            && let Some(mut round) = self.rounds.remove(&id)
+        {
+            self.settle(&mut round);
+            self.undo_attempt(&mut round, Haste::Now);
+        }
+    }
+
+    fn forget(&mut self, caller: Caller, haste: Haste) -> Option<Pending> {
+        let pending = self.calls.remove(&caller)?;
+        if let Some(due) = pending.timer {
+            self.timers.remove(&(due, Timer::Call(caller)));
+        }
+        if let (Call::Acquire(acquire), Some(ticket)) = (&pending.call, pending.ticket) {
+            self.leave_queue(&acquire.name, (ticket, acquire.lease), haste);
+        }
+        Some(pending)
+    }
+}

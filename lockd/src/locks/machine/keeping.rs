@@ -1,0 +1,114 @@
+//! A lease after its grant: renewal, the repair of voters that lack it, and release.
+
+use std::time::Duration;
+
+use lockd_store::voter::{Answer, AttemptId, Ballot, Lease, Name, Op, Question, RoundId};
+
+use super::{
+    Caller, Coordinator, Timer,
+    links::Haste,
+    rounds::{Purpose, Round},
+};
+use crate::locks::Outcome;
+
+/// By then a brief hold is over, and whatever made one voter refuse a longer one has mostly gone.
+const MEND_AFTER: Duration = Duration::from_millis(20);
+
+impl Coordinator {
+    /// With no caller, the renewal is the coordinator's own.
+    pub(super) fn renew(&mut self, name: Name, lease: Lease, caller: Option<Caller>) -> RoundId {
+        self.repairable.insert(lease.attempt, (name.clone(), lease));
+        let question = Question::Renew { name: name.clone(), lease };
+        let purpose =
+            if caller.is_some() { Purpose::Renew { name, lease } } else { Purpose::Mend { name, lease } };
+        self.ask(self.membership.seated(), question, purpose, caller)
+    }
+
+    /// A lease on a bare majority would die with one more voter.
+    pub(super) fn mend_soon(&mut self, name: &Name, lease: Lease) {
+        self.repairable.insert(lease.attempt, (name.clone(), lease));
+        self.timers.insert((self.now.boot + MEND_AFTER, Timer::Mend(lease.attempt)));
+    }
+
+    pub(super) fn mend(&mut self, attempt: AttemptId) {
+        if let Some((name, lease)) = self.repairable.remove(&attempt)
+            && self.membership.lost_since().is_none()
+        {
+            self.renew(name, lease, None);
+        }
+    }
+
+    pub(super) fn review_renewal(&mut self, round: &mut Round) {
+        let (Purpose::Renew { name, lease } | Purpose::Mend { name, lease }) = &round.purpose else { return };
+        let (name, lease) = (name.clone(), *lease);
+        let renewed = round.count(|answer| matches!(answer, Answer::Renewed { .. }));
+        let terms = round.others.iter().find_map(|(_, answer)| match answer {
+            Answer::Renewed { ttl, owner } => Some((*ttl, owner.clone())),
+            _ => None,
+        });
+        let mut blocked = false;
+        if let Some((ttl, owner)) = terms.filter(|_| renewed >= self.links.majority()) {
+            if let Some(caller) = self.settle(round) {
+                self.finish(caller, Outcome::Renewed { valid: ttl.validity() });
+            }
+            blocked = self.repair(round, &Ballot { name: name.clone(), lease, ttl, owner });
+        } else if round.heard.len() - renewed >= self.links.majority() {
+            if let Some(caller) = self.settle(round) {
+                self.finish(caller, Outcome::Lost);
+            }
+        } else if round.awaited.is_empty()
+            && let Some(caller) = self.settle(round)
+        {
+            self.retry(caller, round.began);
+        }
+        // A mend never leads to another, or a lease could outlive its holder for good.
+        if blocked && matches!(round.purpose, Purpose::Renew { .. }) {
+            self.mend_soon(&name, lease);
+        } else if round.awaited.is_empty() {
+            self.repairable.remove(&lease.attempt);
+        }
+    }
+
+    /// Gives a lease that was just renewed to the voters that lack it, and says whether one has a rival.
+    fn repair(&mut self, round: &mut Round, ballot: &Ballot) -> bool {
+        // A later answer could come from a voter that has seen a successor come and go.
+        let timely = self.now.boot - round.began < ballot.ttl.validity();
+        if !timely || !self.repairable.contains_key(&ballot.lease.attempt) {
+            return false;
+        }
+        let mut blocked = false;
+        for (voter, answer) in
+            round.others.extract_if(.., |(_, answer)| !matches!(answer, Answer::Renewed { .. }))
+        {
+            match answer {
+                Answer::Lacking { mark } if self.links.reachable().contains(voter) => {
+                    self.links.send(voter, Op::Repair { ballot: ballot.clone(), mark }, Haste::Now);
+                }
+                refusal => {
+                    self.clear_way(voter, &ballot.name, ballot.lease, &refusal);
+                    blocked = true;
+                }
+            }
+        }
+        blocked
+    }
+
+    /// A lease counts as lost only if a majority lacked it: one that did not may have been on a bare majority.
+    pub(super) fn review_release(&mut self, id: RoundId, round: &mut Round) {
+        let majority = self.links.majority();
+        let decided = round.yes.len() >= majority || round.others.len() >= majority;
+        if round.caller.is_some()
+            && (decided || self.has_heard_enough(id, round))
+            && let Some(caller) = self.settle(round)
+        {
+            if round.heard.len() < majority {
+                self.retry(caller, round.began);
+            } else {
+                self.finish(
+                    caller,
+                    if round.others.len() >= majority { Outcome::Lost } else { Outcome::Released },
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The coordinator as a state machine: calls, voters' events and the time go in; requests and outcomes
+//! come out. It keeps nothing that a restart may not lose.
+
+mod acquiring;
+mod calls;
+mod keeping;
+mod links;
+mod listing;
+mod membership;
+mod rounds;
+mod waiting;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
+
+use lockd_store::{
+    clock::Moment,
+    voter::{AttemptId, CoordinatorId, Event, Lease, Name, Op, Request, RoundId, Ticket, Token},
+};
+
+use self::{
+    calls::Pending,
+    links::{Haste, Links},
+    membership::Membership,
+    rounds::Round,
+    waiting::Queue,
+};
+use super::Outcome;
+
+/// Voters hear from a coordinator at least this often, which keeps its waiters in their queues.
+const HEARTBEAT: Duration = Duration::from_millis(100);
+/// A round, or a link, that gets no answer for this long is given up.
+const ANSWER_LIMIT: Duration = Duration::from_millis(1500);
+/// Calls outwait a lack of quorum for this long, which covers a reconnection or a change of roster.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// The time on both clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub boot: Moment,
+    /// Microseconds since 1970. It only suggests tokens and tickets, and may be anything.
+    pub wall: u64,
+}
+
+/// One plain call, or one stream of calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StreamId(pub u64);
+
+/// Names a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Caller {
+    pub stream: StreamId,
+    pub id: u64,
+}
+
+/// What the driver must do. Voters are numbered by their place in the list.
+#[derive(Default)]
+pub struct Output {
+    /// Connections to close and make anew.
+    pub dropped: Vec<usize>,
+    pub requests: Vec<(usize, Request)>,
+    pub outcomes: Vec<(Caller, Outcome)>,
+    /// A voter votes again, and lacks the leases that were granted without it.
+    pub voter_returned: bool,
+    /// Whether [`Coordinator::health`] may have changed.
+    pub health_changed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    /// Start the call's next round.
+    Call(Caller),
+    /// Judge the round by the answers at hand.
+    Round(RoundId),
+    /// Renew a lease that one voter refused, in order to repair it.
+    Mend(AttemptId),
+}
+
+pub struct Coordinator {
+    id: CoordinatorId,
+    now: Now,
+    random: fastrand::Rng,
+    links: Links,
+    membership: Membership,
+    calls: BTreeMap<Caller, Pending>,
+    /// Oldest first. A round stays after its verdict, until every voter has answered.
+    rounds: BTreeMap<RoundId, Round>,
+    last_round: RoundId,
+    /// How many calls wait for a round.
+    asking: usize,
+    /// This node's waiters.
+    queues: BTreeMap<Name, Queue>,
+    /// Leases that may be repaired. A release strikes its lease off, so that no repair follows it.
+    repairable: BTreeMap<AttemptId, (Name, Lease)>,
+    highest_token: Token,
+    highest_ticket: Ticket,
+    timers: BTreeSet<(Moment, Timer)>,
+    next_heartbeat: Moment,
+    stopping: bool,
+    output: Output,
+}
+
+impl Coordinator {
+    /// `voters` are addresses, for messages only. No two runs may have one seed.
+    pub fn new(voters: &[String], seed: u64, now: Now) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self {
+            id: CoordinatorId(random.u64(..)),
+            now,
+            random,
+            links: Links::new(voters),
+            membership: Membership::new(now.boot),
+            calls: BTreeMap::new(),
+            rounds: BTreeMap::new(),
+            last_round: RoundId(0),
+            asking: 0,
+            queues: BTreeMap::new(),
+            repairable: BTreeMap::new(),
+            highest_token: Token(0),
+            highest_ticket: Ticket(0),
+            timers: BTreeSet::new(),
+            next_heartbeat: now.boot,
+            stopping: false,
+            output: Output::default(),
+        }
+    }
+
+    /// A connection to a voter has been made.
+    pub fn link_up(&mut self, now: Now, voter: usize) {
+        self.now = now;
+        self.links.open(voter);
+        self.links.send(voter, Op::Ping(self.id), Haste::Now);
+    }
+
+    /// A connection to a voter has ended, or could not be made.
+    pub fn link_down(&mut self, now: Now, voter: usize, cause: String) {
+        self.now = now;
+        self.output.health_changed = true;
+        if self.links.close(voter, cause) {
+            self.membership.stop_joining();
+            self.review_membership();
+            self.expect_nothing_from(voter);
+        }
+    }
+
+    /// Takes a voter's batch. The clock must have been read after it arrived.
+    pub fn handle(&mut self, now: Now, voter: usize, events: Vec<Event>) {
+        self.now = now;
+        if !self.links.hear(voter) {
+            return;
+        }
+        for event in events {
+            match event {
+                Event::Answer(round, answer) => self.take_answer(voter, round, answer),
+                Event::Status(status) => self.take_status(voter, *status),
+                Event::Wake { name, lease, ticket, mark } => self.wake(voter, name, (ticket, lease), mark),
+            }
+        }
+    }
+
+    /// Does what is due. Call it at [`Self::deadline`], after handling all input at hand.
+    pub fn tick(&mut self, now: Now) {
+        self.now = now;
+        if now.boot >= self.next_heartbeat {
+            self.next_heartbeat = now.boot + HEARTBEAT;
+            self.heartbeat();
+        }
+        while let Some(&(due, timer)) = self.timers.first()
+            && due <= now.boot
+        {
+            self.timers.pop_first();
+            match timer {
+                Timer::Call(caller) => self.begin(caller),
+                Timer::Round(round) => self.review(round),
+                Timer::Mend(attempt) => self.mend(attempt),
+            }
+        }
+    }
+
+    fn heartbeat(&mut self) {
+        for voter in self.links.silent_for(ANSWER_LIMIT, self.now.boot).iter() {
+            self.link_down(self.now, voter, format!("it has not answered for {ANSWER_LIMIT:?}"));
+            self.output.dropped.push(voter);
+        }
+        self.links.send_to(self.links.connected(), Op::Ping(self.id), Haste::Now);
+        self.expire_rounds();
+        self.review_membership();
+        if self.membership.lost_since().is_some_and(|since| self.now.boot - since >= GRACE) {
+            self.fail_idle_calls(&self.no_quorum());
+        }
+    }
+
+    /// When [`Self::tick`] or [`Self::take_output`] next has work.
+    pub fn deadline(&self) -> Moment {
+        let timer = self.timers.first().map(|&(due, _)| due);
+        [timer, self.links.flush_by()].into_iter().flatten().fold(self.next_heartbeat, Moment::min)
+    }
+
+    /// Takes all that has come of the input since the last time.
+    pub fn take_output(&mut self) -> Output {
+        self.output.requests = self.links.take_requests(self.now.boot);
+        mem::take(&mut self.output)
+    }
+
+    /// The wall clock as a token or a ticket. The cap leaves room above a clock that is far ahead.
+    fn wall_number(&self) -> u64 {
+        self.now.wall.min(1 << 52)
+    }
+}

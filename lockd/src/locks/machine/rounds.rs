@@ -1,0 +1,158 @@
+//! Rounds: one question to the voters, and the answers so far.
+
+use lockd_store::{
+    clock::Moment,
+    voter::{Answer, Lease, LeaseId, Name, Op, Question, RoundId, Token},
+};
+
+use super::{
+    ANSWER_LIMIT, Caller, Coordinator, Timer,
+    links::{Haste, Voters},
+};
+
+/// No round has this id, so the answer to it is ignored.
+const UNAWAITED: RoundId = RoundId(0);
+
+pub enum Purpose {
+    Vote {
+        name: Name,
+        lease: Lease,
+    },
+    Renew {
+        name: Name,
+        lease: Lease,
+    },
+    /// A renewal of the coordinator's own, made only to repair.
+    Mend {
+        name: Name,
+        lease: Lease,
+    },
+    Release {
+        name: Name,
+        lease: Lease,
+    },
+    Abandon {
+        name: Name,
+        lease: LeaseId,
+    },
+    List,
+    Join,
+}
+
+pub struct Round {
+    pub purpose: Purpose,
+    /// Who waits for the verdict.
+    pub caller: Option<Caller>,
+    pub began: Moment,
+    pub asked: Voters,
+    pub awaited: Voters,
+    /// Those who answered, other than by refusing the question.
+    pub heard: Voters,
+    pub yes: Voters,
+    /// The other answers of `heard`.
+    pub others: Vec<(usize, Answer)>,
+}
+
+impl Round {
+    pub fn count(&self, is: impl Fn(&Answer) -> bool) -> usize {
+        self.others.iter().filter(|(_, answer)| is(answer)).count()
+    }
+}
+
+impl Coordinator {
+    pub(super) fn ask(
+        &mut self,
+        asked: Voters,
+        question: Question,
+        purpose: Purpose,
+        caller: Option<Caller>,
+    ) -> RoundId {
+        self.last_round.0 += 1;
+        self.asking += usize::from(caller.is_some());
+        self.links.send_to(asked, Op::Ask(self.last_round, question), Haste::Now);
+        let (began, heard, yes) = (self.now.boot, Voters::default(), Voters::default());
+        let round = Round { purpose, caller, began, asked, awaited: asked, heard, yes, others: Vec::new() };
+        self.rounds.insert(self.last_round, round);
+        self.last_round
+    }
+
+    pub(super) fn take_answer(&mut self, voter: usize, id: RoundId, answer: Answer) {
+        let Some(round) = self.rounds.get_mut(&id) else { return };
+        if !round.awaited.remove(voter) {
+            return;
+        }
+        self.links.note_round_trip(voter, self.now.boot - round.began);
+        if !matches!(answer, Answer::Refused) {
+            round.heard.insert(voter);
+            match answer {
+                Answer::Yes => round.yes.insert(voter),
+                other => round.others.push((voter, other)),
+            }
+        }
+        if round.heard.len() >= self.links.majority() || round.awaited.is_empty() {
+            self.review(id);
+        }
+    }
+
+    pub(super) fn expect_nothing_from(&mut self, voter: usize) {
+        let bereft =
+            self.rounds.iter_mut().filter_map(|(&id, round)| round.awaited.remove(voter).then_some(id));
+        bereft.collect::<Vec<_>>().into_iter().for_each(|id| self.review(id));
+    }
+
+    pub(super) fn expire_rounds(&mut self) {
+        while let Some(mut oldest) = self.rounds.first_entry()
+            && self.now.boot - oldest.get().began >= ANSWER_LIMIT
+        {
+            oldest.get_mut().awaited = Voters::default();
+            let id = *oldest.key();
+            self.review(id);
+        }
+    }
+
+    /// Draws what conclusions a round allows, and forgets it if no answer is awaited.
+    pub(super) fn review(&mut self, id: RoundId) {
+        let Some(mut round) = self.rounds.remove(&id) else { return };
+        match round.purpose {
+            Purpose::Vote { .. } => self.review_vote(id, &mut round),
+            Purpose::Renew { .. } | Purpose::Mend { .. } => self.review_renewal(&mut round),
+            Purpose::Release { .. } | Purpose::Abandon { .. } => self.review_release(id, &mut round),
+            Purpose::List => self.review_listing(id, &mut round),
+            Purpose::Join => self.review_join(id, &mut round),
+        }
+        if !round.awaited.is_empty() {
+            self.rounds.insert(id, round);
+            return;
+        }
+        let (token, question) = match round.purpose {
+            Purpose::Release { name, lease } => (lease.token, Question::Release { name, lease }),
+            Purpose::Abandon { name, lease } => (Token(0), Question::Abandon { name, lease }),
+            _ => return,
+        };
+        let unheard = self.links.all().without(round.heard);
+        self.links.remove_on(unheard, token, Op::Ask(UNAWAITED, question), Haste::Soon);
+    }
+
+    /// Whether a round must be judged by the answers at hand: all are in, or a majority is and the rest are
+    /// late. If not, it is reviewed again when they would be.
+    pub(super) fn has_heard_enough(&mut self, id: RoundId, round: &Round) -> bool {
+        let Some(late_at) = round.awaited.iter().map(|voter| self.links.late_at(voter, round.began)).max()
+        else {
+            return true;
+        };
+        if round.heard.len() < self.links.majority() {
+            return false;
+        }
+        if late_at > self.now.boot {
+            self.timers.insert((late_at, Timer::Round(id)));
+        }
+        late_at <= self.now.boot
+    }
+
+    /// Takes the round's caller, who is owed a verdict.
+    pub(super) fn settle(&mut self, round: &mut Round) -> Option<Caller> {
+        let caller = round.caller.take()?;
+        self.asking -= 1;
+        Some(caller)
+    }
+}

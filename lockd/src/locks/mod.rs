@@ -1,0 +1,16 @@
+//! Locks: the coordinator that asks the voters and counts, and the handle that the APIs call.
+//!
+//! [`Coordinator`] is the state machine, with no I/O. `driver` gives it sockets and a timer.
+
+mod call;
+mod driver;
+mod handle;
+mod health;
+mod machine;
+mod text;
+
+pub use call::{Acquire, Call, Error, Grant, Holder, Listing, Lock, Outcome};
+pub use handle::{Delivery, Locks, Session};
+pub use health::{Health, Problem, VoterHealth};
+pub use machine::{Caller, Coordinator, Now, StreamId};
+pub use text::{cursor_text, lease_text, millis};

@@ -1,0 +1,104 @@
+//! One node: its store, its coordinator and its two servers, started and stopped in order.
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::Context;
+use lockd_store::Store;
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    config::Config,
+    grpc,
+    http::{self, Hosts},
+    locks::Locks,
+};
+
+/// How long a stopping node waits for its last answers to be taken.
+const FAREWELL: Duration = Duration::from_secs(2);
+const BACKLOG: u32 = 4096;
+
+pub struct Node {
+    locks: Locks,
+    stop: CancellationToken,
+    tasks: JoinSet<anyhow::Result<()>>,
+    _store: Option<Store>,
+}
+
+impl Node {
+    /// Starts to serve, on the current runtime. The node is ready once it has reached its voters.
+    pub fn start(config: &Config) -> anyhow::Result<Self> {
+        let (grpc, http) = (listen("gRPC", config.grpc)?, listen("HTTP", config.http)?);
+        let store = config.store.as_ref().map(Store::start).transpose()?;
+        let own = store.as_ref().map(|store| reachable(store.address()).to_string());
+        tracing::info!(grpc = %grpc.local_addr()?, http = %http.local_addr()?, resp = own, "listening");
+
+        let voters =
+            config.voters.iter().filter_map(|voter| voter.as_ref().map(ToString::to_string).or(own.clone()));
+        let (locks, coordinator) = Locks::new(voters.collect());
+        let hosts = if config.http.ip().is_loopback() {
+            Hosts::Only(config.host_names.clone().into())
+        } else {
+            Hosts::Any
+        };
+        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        tasks.spawn(async {
+            coordinator.await;
+            Ok(())
+        });
+        tasks.spawn(grpc::serve(grpc, locks.clone(), stop.clone()));
+        tasks.spawn(http::serve(http, locks.clone(), hosts, stop.clone()));
+        Ok(Self { locks, stop, tasks, _store: store })
+    }
+
+    /// Waits until the node can grant locks. Fails if its voters show that its settings are wrong.
+    pub async fn ready(&self) -> anyhow::Result<()> {
+        let mut health = self.locks.health();
+        let fatal =
+            |health: &crate::locks::Health| health.problem.clone().filter(|problem| problem.is_in_settings());
+        let health = health.wait_for(|health| health.ready || fatal(health).is_some()).await?;
+        fatal(&health).filter(|_| !health.ready).map_or(Ok(()), |problem| Err(problem.into()))
+    }
+
+    /// Returns only if a part of the node has ended by itself.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        match self.tasks.join_next().await {
+            Some(Ok(Err(cause))) => cause,
+            Some(Err(panic)) => panic.into(),
+            _ => anyhow::anyhow!("a part of the node stopped by itself"),
+        }
+    }
+
+    /// Sends waiters to other nodes, answers the calls under way, and closes the journal. Leases live on.
+    pub async fn stop(mut self) {
+        self.locks.stop();
+        self.stop.cancel();
+        let _ =
+            tokio::time::timeout(FAREWELL, async { while self.tasks.join_next().await.is_some() {} }).await;
+    }
+}
+
+fn listen(protocol: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen().with_context(|| format!("cannot listen for {protocol} on {address}"))
+}
+
+/// Where this process can connect to its own listener.
+fn reachable(listener: SocketAddr) -> SocketAddr {
+    match listener {
+        SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
+        SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
+        address => address,
+    }
+}
