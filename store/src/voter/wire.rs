@@ -47,23 +47,22 @@ impl CoordinatorWire {
         let mut stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         stream.write_all(format!("VOTER {PROTOCOL_VERSION}\r\n").as_bytes()).await?;
-        // The voter says nothing more until it is spoken to, so this reads no further than the line.
-        let mut line = Vec::new();
-        while !line.ends_with(b"\r\n") && line.len() < 512 && stream.read_buf(&mut line).await? > 0 {}
+        // A byte at a time, because the voter's first batch may follow the line at once.
+        let (mut line, mut byte) = (Vec::new(), [0]);
+        while !line.ends_with(b"\r\n") && line.len() < 512 && stream.read(&mut byte).await? > 0 {
+            line.extend(byte);
+        }
         let line = String::from_utf8_lossy(&line);
         match line.trim_end() {
             "+OK" => Ok(Self::new(stream)),
-            "" => Err(io::ErrorKind::UnexpectedEof.into()),
+            "" => Err(io::Error::other("it closed the connection")),
             line => Err(match line.strip_prefix("-VOTER ") {
                 Some(reason) => io::Error::other(reason),
-                None => io::Error::new(
-                    io::ErrorKind::Unsupported,
-                    format!(
-                        "it is not a lockd voter (stock Redis cannot be one: it keeps no fencing tokens). \
+                None => io::Error::other(format!(
+                    "it is not a lockd voter (stock Redis cannot be one: it keeps no fencing tokens). \
                          It answered {:?}",
-                        line.chars().take(60).collect::<String>()
-                    ),
-                ),
+                    line.chars().take(60).collect::<String>()
+                )),
             }),
         }
     }
@@ -124,4 +123,32 @@ impl<Out: Serialize, In: DeserializeOwned> Wire<Out, In> {
 /// Appends a value in postcard's encoding.
 pub(super) fn serialize(value: &impl Serialize, out: &mut Vec<u8>) {
     postcard::to_io(value, out).expect("a vector takes any value");
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::voter::{Answer, RoundId};
+
+    #[tokio::test]
+    async fn a_batch_that_arrives_with_the_greeting_is_received() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let voter = async {
+            let mut wire = VoterWire::new(listener.accept().await.unwrap().0);
+            wire.greet();
+            wire.send(&vec![Event::Answer(RoundId(7), Answer::Yes)]);
+            wire.stream.writable().await.unwrap();
+            poll_fn(|cx| Poll::Ready(wire.poll_flush(cx))).await.unwrap();
+            wire
+        };
+        let (_voter, wire) = tokio::join!(voter, CoordinatorWire::connect(&address));
+        let mut wire = wire.unwrap();
+        let events = poll_fn(|cx| wire.poll_receive(cx)).await.unwrap();
+        assert!(matches!(events[..], [Event::Answer(RoundId(7), Answer::Yes)]));
+    }
 }
