@@ -1,3 +1,67 @@
-//! x
+//! Puts load on lockd, checks its answers meanwhile, and compares it with its peers.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod locks;
+mod progress;
+mod report;
+mod rounds;
+mod servers;
+mod threads;
+
+use std::{ffi::OsString, process::ExitCode};
+
+use anyhow::{Result, bail};
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Puts load on lockd, checks its answers meanwhile, and compares it with its peers.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Acquires and releases locks as fast as possible
+    Locks(locks::Args),
+    /// Gives lockd and each peer found on PATH the same work
+    #[command(subcommand)]
+    Compare(Comparison),
+}
+
+#[derive(Subcommand)]
+enum Comparison {
+    /// Against Redlock on Redis or Valkey, and etcd's Lock API
+    Locks(locks::compare::Args),
+}
+
+fn main() -> ExitCode {
+    let args: Vec<OsString> = std::env::args_os().collect();
+    if args.get(1).is_some_and(|first| first == servers::NODE_SUBCOMMAND) {
+        return lockd::cli::main(args.into_iter().skip(1));
+    }
+    match run(Command::parse_from(args)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            eprintln!("loadtest: {cause:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Catches signals, because it is dropping the work that kills its servers and deletes their files.
+#[tokio::main(flavor = "current_thread")]
+async fn run(command: Command) -> Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let work = async {
+        match command {
+            Command::Locks(args) => locks::run(args).await,
+            Command::Compare(Comparison::Locks(args)) => locks::compare::run(args).await,
+        }
+    };
+    tokio::select! {
+        done = work => done,
+        _ = interrupt.recv() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
+    }
+}

@@ -1,0 +1,81 @@
+//! Starts lockd and its peers on loopback, each in a temporary directory.
+
+mod etcd;
+mod redis;
+
+use std::{env, fs, net::SocketAddr, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result};
+pub use etcd::{Etcd, EtcdClient};
+use lockd::testing::{Cluster, Ports, Process, Program};
+use lockd_proto::WINDOW_BYTES;
+pub use redis::Redis;
+use tempfile::TempDir;
+use tonic::transport::{Channel, Endpoint};
+
+/// What reports call lockd.
+pub const LOCKD: &str = "lockd";
+
+/// Given this first argument, the load test is `lockd`. Its nodes are thus always of its own build.
+pub const NODE_SUBCOMMAND: &str = "lockd";
+
+/// Starts lockd nodes with their default settings.
+pub async fn lockd(nodes: usize) -> Result<Cluster> {
+    let program = Program::new(env::current_exe()?).arg(NODE_SUBCOMMAND);
+    let mut cluster = Cluster::plan(program, nodes)?;
+    cluster.start_all().await.context("cannot start lockd")?;
+    Ok(cluster)
+}
+
+/// A gRPC channel, set up the same for lockd and for a peer. It connects when first used.
+pub fn channel(endpoint: &str) -> Result<Channel> {
+    let parsed = Endpoint::from_shared(format!("http://{endpoint}"));
+    let parsed = parsed.with_context(|| format!("the endpoint {endpoint:?} is not HOST:PORT"))?;
+    let parsed = parsed.initial_stream_window_size(WINDOW_BYTES).initial_connection_window_size(WINDOW_BYTES);
+    Ok(parsed.tcp_nodelay(true).connect_lazy())
+}
+
+/// A running node of a peer. Dropping it kills the process and deletes its files.
+pub struct PeerNode {
+    pub process: Process,
+    ports: Ports,
+    _dir: TempDir,
+}
+
+impl PeerNode {
+    fn spawn(mut command: Command, ports: Ports) -> Result<Self> {
+        let dir = TempDir::with_prefix("lockd-peer-")?;
+        let process = Process::spawn(command.current_dir(&dir), &dir.path().join("log"))?;
+        Ok(Self { process, ports, _dir: dir })
+    }
+
+    /// Where clients connect.
+    pub fn address(&self) -> SocketAddr {
+        self.ports.address(0)
+    }
+}
+
+/// Where clients connect to each of `nodes`.
+pub fn endpoints(nodes: &[PeerNode]) -> Vec<String> {
+    nodes.iter().map(|node| node.address().to_string()).collect()
+}
+
+/// How much memory a process has resident. Only Linux says so in this way.
+pub fn resident_bytes(pid: u32) -> Result<u64> {
+    let path = format!("/proc/{pid}/status");
+    let status = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    let kib = line.and_then(|kib| kib.trim().parse::<u64>().ok());
+    Ok(1024 * kib.with_context(|| format!("{path} gives no VmRSS: has the process ended?"))?)
+}
+
+/// Every program called `name` on PATH, in order, with what it answers to `--version`.
+fn on_path(name: &str) -> Vec<(PathBuf, String)> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&path).filter_map(|dir| {
+        let program = std::path::absolute(dir.join(name)).ok()?;
+        let output = Command::new(&program).arg("--version").output().ok()?;
+        Some((program, String::from_utf8(output.stdout).ok()?))
+    });
+    found.collect()
+}

@@ -1,0 +1,65 @@
+//! Finds and starts Redis and Valkey.
+
+use std::{net::SocketAddr, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result};
+use lockd::testing::Ports;
+use redis::{AsyncConnectionConfig, IntoConnectionInfo, aio::MultiplexedConnection, io::tcp::TcpSettings};
+
+use super::{PeerNode, on_path};
+
+/// An installed Redis or Valkey.
+#[derive(Clone)]
+pub struct Redis {
+    program: PathBuf,
+    /// Such as "Valkey 9.1.0".
+    pub name: String,
+}
+
+impl Redis {
+    /// The first Redis and the first Valkey on PATH. Valkey also installs itself as `redis-server`.
+    pub fn find() -> Vec<Self> {
+        let programs = [on_path("redis-server"), on_path("valkey-server")].concat();
+        let first = |product: &str| {
+            programs.iter().find_map(|(program, banner)| {
+                let version = banner.strip_prefix(product)?.strip_prefix(" server v=")?.split(' ').next()?;
+                Some(Self { program: program.clone(), name: format!("{product} {version}") })
+            })
+        };
+        ["Redis", "Valkey"].into_iter().filter_map(first).collect()
+    }
+
+    /// Starts independent servers, with these directives.
+    pub async fn start(&self, nodes: usize, directives: &[(&str, &str)]) -> Result<Vec<PeerNode>> {
+        let mut started = Vec::new();
+        for _ in 0..nodes {
+            let (ports, mut command) = (Ports::reserve()?, Command::new(&self.program));
+            let address = ports.address(0);
+            command.args(["--bind", &address.ip().to_string(), "--port", &address.port().to_string()]);
+            for (name, value) in directives {
+                command.arg(format!("--{name}")).arg(value);
+            }
+            let mut node = PeerNode::spawn(command, ports)?;
+            let ready = node.process.ready(async || ping(address).await.is_ok()).await;
+            ready.with_context(|| format!("cannot start {}", self.name))?;
+            started.push(node);
+        }
+        Ok(started)
+    }
+
+    /// A multiplexed connection, without the defaults of redis-rs that would slow a busy one: Nagle's
+    /// algorithm, a queue of 50 commands, a flush every 8 KiB and a timer for each reply.
+    pub async fn connect(address: SocketAddr) -> Result<MultiplexedConnection> {
+        let info = format!("redis://{address}").into_connection_info()?;
+        let client = redis::Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
+        let config = AsyncConnectionConfig::new()
+            .set_pipeline_buffer_size(1 << 14)
+            .set_write_backpressure_boundary(1 << 18)
+            .set_response_timeout(None);
+        Ok(client.get_multiplexed_async_connection_with_config(&config).await?)
+    }
+}
+
+async fn ping(address: SocketAddr) -> Result<()> {
+    Ok(redis::cmd("PING").exec_async(&mut Redis::connect(address).await?).await?)
+}

@@ -1,0 +1,81 @@
+//! Runs the load test as its users do, briefly. Speed is not judged here.
+
+#![cfg(test)]
+
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+fn loadtest(args: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_loadtest"));
+    command.args(args.split(' '));
+    command
+}
+
+fn last_line(output: &Output) -> Value {
+    let last = str::from_utf8(&output.stdout).unwrap().lines().last();
+    serde_json::from_str(last.unwrap_or_default()).unwrap_or_else(|_| panic!("no JSON in {output:?}"))
+}
+
+fn succeed(command: &mut Command) -> Value {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    last_line(&output)
+}
+
+fn assert_clean_work(figures: &Value) {
+    assert!(figures["cycles_per_s"].as_f64().unwrap() > 0.0, "{figures}");
+    assert!(figures["p50_us"].as_u64().unwrap() <= figures["p99_us"].as_u64().unwrap(), "{figures}");
+    assert!(figures["longest_gap_ms"].as_f64().unwrap() > 0.0, "{figures}");
+    for trouble in ["errors", "lost_leases", "violations"] {
+        assert_eq!(figures[trouble], 0, "{figures}");
+    }
+}
+
+#[test]
+fn tasks_take_turns_on_three_nodes_of_its_own_by_every_route() {
+    let dir = tempfile::tempdir().unwrap();
+    for via in ["sdk", "grpc", "http"] {
+        let chart = dir.path().join(via);
+        let args = format!("locks --via {via} --tasks 6 --clients 3 --names one --seconds 1 --json --svg");
+        assert_clean_work(&succeed(loadtest(&args).arg(&chart)));
+        assert!(std::fs::read_to_string(chart).unwrap().contains("Cycles by latency"));
+    }
+}
+
+#[test]
+fn a_service_that_is_down_gives_errors_and_a_failing_status() {
+    let ports = lockd::testing::Ports::reserve().unwrap();
+    let args = format!("locks --endpoints {} --via grpc --tasks 2 --seconds 0.2 --json", ports.address(0));
+    let output = loadtest(&args).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(last_line(&output)["errors"].as_u64().unwrap() > 0);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("no cycle succeeded"));
+}
+
+#[test]
+fn a_target_against_a_missing_peer_is_not_called_met() {
+    let args = "compare locks --rows one-node,memory --held 2000 --rounds 1 --threads 1 --seconds 1 --json";
+    let report = succeed(loadtest(args).env("PATH", tempfile::tempdir().unwrap().path()));
+    let (speed, memory) = (&report["rows"][0], &report["rows"][1]);
+    assert_clean_work(&speed["entries"][0]["figures"]);
+    assert_eq!([&speed["checks"][0]["verdict"], &speed["checks"][1]["verdict"]], ["met", "not_measured"]);
+    assert!(memory["entries"][0]["figures"]["bytes_per_lock"].as_f64().unwrap() > 0.0, "{memory}");
+}
+
+#[cfg(feature = "outside")]
+mod outside {
+    use super::*;
+
+    #[test]
+    fn redis_and_etcd_do_the_same_work_as_lockd() {
+        let args = "compare locks --rows one-task --rounds 1 --threads 1 --seconds 1 --json";
+        let report = succeed(&mut loadtest(args));
+        let (checks, entries) =
+            (&report["rows"][0]["checks"], report["rows"][0]["entries"].as_array().unwrap());
+        assert!(checks[1]["measured"].is_number(), "this test needs redis-server or valkey-server on PATH");
+        let is_etcd = |entry: &Value| entry["contender"].as_str().unwrap().starts_with("etcd");
+        assert!(entries.iter().any(is_etcd), "this test needs etcd on PATH");
+        entries.iter().for_each(|entry| assert_clean_work(&entry["figures"]));
+    }
+}
