@@ -1,11 +1,21 @@
 //! The `lockd` command line.
 
+mod endpoints;
+mod exit;
+mod locks;
+mod output;
+mod run;
 mod serve;
+mod status;
 
 use std::{ffi::OsString, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
+use self::{
+    exit::run_to_end,
+    run::{guardian, launcher},
+};
 use crate::config::Settings;
 
 /// Fenced distributed locks.
@@ -20,15 +30,30 @@ struct Cli {
 enum Command {
     /// Runs a node
     Serve(Settings),
+    /// Runs a command while holding a lock
+    #[command(after_help = run::EXIT_STATUSES)]
+    Run(run::Args),
+    /// Lists the locks in use
+    Locks(locks::Args),
+    /// Shows whether locks can be granted, and the state of each voter
+    Status(status::Args),
+    #[command(name = guardian::SUBCOMMAND, hide = true)]
+    Guardian,
+    #[command(name = launcher::SUBCOMMAND, hide = true)]
+    Launcher(launcher::Args),
 }
 
 /// Runs the command. `args` begin with the program's name.
 pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let done = match Cli::parse_from(args).command {
-        Command::Serve(settings) => serve::run(settings),
-    };
-    done.unwrap_or_else(|cause| {
-        eprintln!("lockd: {cause:#}");
-        ExitCode::FAILURE
-    })
+    match Cli::parse_from(args).command {
+        Command::Serve(settings) => serve::run(settings).unwrap_or_else(|cause| {
+            eprintln!("lockd: {cause:#}");
+            ExitCode::FAILURE
+        }),
+        Command::Run(args) => run_to_end(run::main(args)),
+        Command::Locks(args) => run_to_end(locks::main(args)),
+        Command::Status(args) => run_to_end(status::main(args)),
+        Command::Guardian => guardian::main(),
+        Command::Launcher(args) => launcher::main(args),
+    }
 }

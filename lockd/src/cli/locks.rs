@@ -1,0 +1,47 @@
+//! `lockd locks`: the locks in use.
+
+use cache_sdk::{Holder, LockInfo};
+use serde_json::{Value, json};
+
+use super::{endpoints::Endpoints, exit::Failure, output};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// Show only the names that start with this
+    prefix: Option<String>,
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    endpoints: Endpoints,
+}
+
+pub(super) async fn main(args: Args) -> Result<u8, Failure> {
+    let locks = args.endpoints.connect().await?.list(args.prefix.unwrap_or_default()).await?;
+    output::print(&if args.json {
+        json!({ "locks": locks.iter().map(to_json).collect::<Value>() }).to_string()
+    } else {
+        output::table(["NAME", "OWNER", "TOKEN", "EXPIRES IN", "WAITERS"], locks.iter().flat_map(rows))
+    })?;
+    Ok(0)
+}
+
+/// A row for each holder, or one for a lock that has only waiters.
+fn rows(lock: &LockInfo) -> impl Iterator<Item = [String; 5]> {
+    let holders = lock.holders.iter().map(|holder| {
+        [holder.owner.clone(), holder.token.to_string(), format!("{:.1}s", holder.expires_in.as_secs_f64())]
+    });
+    let nobody = lock.holders.is_empty().then(|| ["-"; 3].map(String::from));
+    holders.chain(nobody).map(|[owner, token, expires_in]| {
+        [lock.name.clone(), owner, token, expires_in, lock.waiters.len().to_string()]
+    })
+}
+
+fn to_json(lock: &LockInfo) -> Value {
+    let holder = |holder: &Holder| json!({ "owner": holder.owner, "token": holder.token.get(), "expires_in_ms": holder.expires_in.as_millis() });
+    json!({
+        "name": lock.name,
+        "holders": lock.holders.iter().map(holder).collect::<Value>(),
+        "waiters": lock.waiters.iter().map(|waiter| json!({ "owner": waiter.owner })).collect::<Value>(),
+    })
+}
