@@ -11,4 +11,6 @@ mod grpc;
 mod http;
 mod locks;
 mod node;
+#[cfg(test)]
+mod simulator;
 pub mod testing;

@@ -110,7 +110,8 @@ impl Coordinator {
         membership.problem = conflict(links);
         let roster =
             working_roster(links).filter(|_| !matches!(membership.problem, Some(Problem::Repeated(..))));
-        if roster != membership.roster {
+        // A status from an earlier roster could hide that its voter has been admitted to a deployment.
+        if roster != membership.roster || !all_are_on(links, roster.as_ref()) {
             membership.join = None;
         }
         links.set_roster(roster.as_ref());
@@ -171,10 +172,8 @@ impl Coordinator {
     }
 
     fn begin_join(&mut self) {
-        let roster = self.membership.roster.as_ref();
-        let enlisted = self.links.statuses().filter(|(_, status)| Some(&status.roster) == roster).count();
         if self.membership.join.is_none()
-            && enlisted == self.links.len()
+            && all_are_on(&self.links, self.membership.roster.as_ref())
             && let Some(newcomer) = self.links.all().without(self.membership.voting).iter().next()
         {
             self.copy_next(newcomer, self.links.all().without(Voters::only(newcomer)), None);
@@ -270,6 +269,10 @@ impl Coordinator {
             }
         })
     }
+}
+
+fn all_are_on(links: &Links, roster: Option<&Roster>) -> bool {
+    links.statuses().filter(|(_, status)| Some(&status.roster) == roster).count() == links.len()
 }
 
 fn working_roster(links: &Links) -> Option<Roster> {

@@ -205,6 +205,14 @@ impl Coordinator {
         mem::take(&mut self.output)
     }
 
+    /// Whether it remembers nothing of any call.
+    #[cfg(test)]
+    pub fn is_idle(&self) -> bool {
+        let tables = [self.calls.len(), self.rounds.len(), self.queues.len(), self.repairable.len()];
+        let calls_timers = self.timers.iter().filter(|(_, timer)| matches!(timer, Timer::Call(_)));
+        tables == [0; 4] && self.asking == 0 && calls_timers.count() == 0
+    }
+
     /// The wall clock as a token or a ticket. The cap leaves room above a clock that is far ahead.
     fn wall_number(&self) -> u64 {
         self.now.wall.min(1 << 52)
