@@ -20,3 +20,18 @@ pub const MAX_BATCH: usize = 1024;
 
 /// The longest that one acquire may wait, in milliseconds: a day. To wait longer, ask again.
 pub const MAX_WAIT_MS: u64 = 24 * 60 * 60 * 1000;
+
+/// The longest name of a lock.
+pub const MAX_NAME_BYTES: usize = 1024;
+
+/// The longest label of an owner.
+pub const MAX_OWNER_BYTES: usize = 256;
+
+/// The TTL of a lease that asks for none, in milliseconds.
+pub const DEFAULT_TTL_MS: u64 = 30_000;
+
+/// The shortest TTL, in milliseconds.
+pub const MIN_TTL_MS: u64 = 10;
+
+/// The longest TTL, in milliseconds: a day.
+pub const MAX_TTL_MS: u64 = 24 * 60 * 60 * 1000;

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// How long a lease lasts without a renewal, unless [`LockRequest::ttl`] says otherwise.
-pub const DEFAULT_TTL: Duration = Duration::from_secs(30);
+pub const DEFAULT_TTL: Duration = Duration::from_millis(lockd_proto::DEFAULT_TTL_MS);
 
 /// The terms on which a lock is taken. By default it is tried once, and renewed until it is dropped.
 #[derive(Clone)]

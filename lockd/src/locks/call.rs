@@ -2,16 +2,10 @@
 
 use std::time::Duration;
 
-use lockd_proto::MAX_WAIT_MS;
+use lockd_proto::{DEFAULT_TTL_MS, MAX_NAME_BYTES, MAX_OWNER_BYTES, MAX_TTL_MS, MAX_WAIT_MS, MIN_TTL_MS};
 use lockd_store::voter::{Lease, LeaseId, Name, Owner, Ticket, Token, Ttl};
 
 use super::{Problem, text};
-
-const MOST_NAME_BYTES: usize = 1024;
-const MOST_OWNER_BYTES: usize = 256;
-const DEFAULT_TTL_MS: u64 = 30_000;
-const LEAST_TTL_MS: u64 = 10;
-const MOST_TTL_MS: u64 = 24 * 60 * 60 * 1000;
 
 /// A checked request.
 #[derive(Clone, Debug)]
@@ -60,9 +54,8 @@ impl Acquire {
         lease_id: &str,
     ) -> Result<Self, Error> {
         let ttl_ms = ttl_ms.unwrap_or(DEFAULT_TTL_MS);
-        if !(LEAST_TTL_MS..=MOST_TTL_MS).contains(&ttl_ms) {
-            let cause =
-                format!("ttl_ms is {ttl_ms}; it must be from {LEAST_TTL_MS} to {MOST_TTL_MS} (a day)");
+        if !(MIN_TTL_MS..=MAX_TTL_MS).contains(&ttl_ms) {
+            let cause = format!("ttl_ms is {ttl_ms}; it must be from {MIN_TTL_MS} to {MAX_TTL_MS} (a day)");
             return Err(Error::Invalid(cause));
         }
         if wait_ms > MAX_WAIT_MS {
@@ -72,7 +65,7 @@ impl Acquire {
             name: checked_name(name)?,
             ttl: Ttl::from_millis(ttl_ms as u32),
             wait: Duration::from_millis(wait_ms),
-            owner: bounded("owner", owner, MOST_OWNER_BYTES)?,
+            owner: bounded("owner", owner, MAX_OWNER_BYTES)?,
             lease: if lease_id.is_empty() {
                 uuid::Uuid::new_v4().as_u128().into()
             } else {
@@ -103,9 +96,9 @@ impl Call {
     pub fn list(prefix: &str, cursor: &str) -> Result<Self, Error> {
         let after = match cursor {
             "" => None,
-            cursor => Some(bounded("name in the cursor", &text::cursor(cursor)?, MOST_NAME_BYTES)?),
+            cursor => Some(bounded("name in the cursor", &text::cursor(cursor)?, MAX_NAME_BYTES)?),
         };
-        Ok(Self::List { prefix: bounded("prefix", prefix, MOST_NAME_BYTES)?, after })
+        Ok(Self::List { prefix: bounded("prefix", prefix, MAX_NAME_BYTES)?, after })
     }
 }
 
@@ -113,7 +106,7 @@ fn checked_name(name: &str) -> Result<Name, Error> {
     if name.is_empty() {
         return Err(Error::empty_name());
     }
-    bounded("name", name, MOST_NAME_BYTES)
+    bounded("name", name, MAX_NAME_BYTES)
 }
 
 fn bounded(what: &str, text: &str, most: usize) -> Result<Name, Error> {
@@ -193,6 +186,6 @@ pub enum Error {
 
 impl Error {
     pub fn empty_name() -> Self {
-        Self::Invalid(format!("the name is empty; a lock's name has 1 to {MOST_NAME_BYTES} bytes"))
+        Self::Invalid(format!("the name is empty; a lock's name has 1 to {MAX_NAME_BYTES} bytes"))
     }
 }

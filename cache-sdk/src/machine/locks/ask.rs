@@ -2,11 +2,11 @@
 
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
+use lockd_proto::{MAX_NAME_BYTES, MAX_OWNER_BYTES, MAX_TTL_MS, MIN_TTL_MS};
+
 use crate::{Error, Token, machine::Moment};
 
-const MAX_NAME_BYTES: usize = 1024;
-const MAX_OWNER_BYTES: usize = 256;
-const TTLS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(24 * 60 * 60);
+const TTLS: RangeInclusive<Duration> = Duration::from_millis(MIN_TTL_MS)..=Duration::from_millis(MAX_TTL_MS);
 
 /// The terms of one acquire.
 #[derive(Clone, Debug)]
