@@ -13,19 +13,19 @@ pub(super) struct Patience {
     /// The end of the caller's own wait.
     wait_until: Moment,
     due: Moment,
-    stage: Stage,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Unanswered,
-    Queued,
-    Grace,
+    in_grace: bool,
+    /// A node has failed the caller since one last queued it.
+    interrupted: bool,
 }
 
 impl Patience {
     pub fn new(now: Moment, wait_until: Moment) -> Self {
-        Self { wait_until, due: wait_until.max(now + (PATIENCE - GRACE)), stage: Stage::Unanswered }
+        Self {
+            wait_until,
+            due: wait_until.max(now + (PATIENCE - GRACE)),
+            in_grace: false,
+            interrupted: false,
+        }
     }
 
     pub fn wait_until(&self) -> Moment {
@@ -39,19 +39,20 @@ impl Patience {
 
     /// A node has queued the caller, and owes no answer until the wait is over.
     pub fn queued(&mut self, now: Moment) {
-        *self = Self { stage: Stage::Queued, ..Self::new(now.max(self.wait_until), self.wait_until) };
+        *self = Self::new(now.max(self.wait_until), self.wait_until);
     }
 
-    /// The node has failed. If it was working until now, the trouble starts here.
+    /// The node has failed. The first time, the patience starts again: a node that is cut off from the
+    /// voters may have used it all up to find that out, and the others deserve their turn.
     pub fn interrupted(&mut self, now: Moment) {
-        if self.stage == Stage::Queued {
-            *self = Self::new(now, self.wait_until);
+        if !self.interrupted {
+            *self = Self { interrupted: true, ..Self::new(now, self.wait_until) };
         }
     }
 
     pub fn is_over(&mut self, now: Moment) -> bool {
-        if now >= self.due && self.stage != Stage::Grace {
-            (self.stage, self.due) = (Stage::Grace, now + GRACE);
+        if now >= self.due && !self.in_grace {
+            (self.in_grace, self.due) = (true, now + GRACE);
         }
         now >= self.due
     }

@@ -151,3 +151,17 @@ fn another_deployment_is_refused_until_every_endpoint_names_it_and_then_leases_a
     assert!(matches!(bench.only().1, Call::Acquire(_)));
     assert_eq!(bench.state(handle), State::Failed(Error::Lost));
 }
+
+#[test]
+fn a_node_that_is_slow_to_refuse_does_not_use_up_the_patience_but_only_once() {
+    let mut bench = Bench::new();
+    let handle = bench.acquire(ask());
+    bench.pass(ms(1900));
+    bench.answer(failure(Code::Unavailable));
+    bench.greet("ours");
+    bench.pass(ms(1900));
+    assert_eq!(bench.state(handle), State::Acquiring);
+    bench.close();
+    bench.pass(ms(100));
+    assert!(matches!(bench.state(handle), State::Failed(Error::Unavailable(_))));
+}

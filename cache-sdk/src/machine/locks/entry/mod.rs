@@ -192,6 +192,9 @@ impl Entry {
                 patience.interrupted(now);
                 cleanup = self.cleanup(now, false);
             }
+            Phase::Confirming { patience, .. } | Phase::Releasing { patience, .. } => {
+                patience.interrupted(now)
+            }
             Phase::Undoing { undo: Undo::Abandon { acquire_id, .. }, .. } => *acquire_id = None,
             _ => {}
         }
