@@ -19,7 +19,7 @@ use super::{
     tally::{Tally, Trouble},
 };
 
-/// How long a shared name is held in the warm-up, so that a rival grant has time to arrive and be seen.
+/// How long a shared name is held early in the warm-up, so that a rival grant has time to arrive and be seen.
 const WARM_UP_HOLD: Duration = Duration::from_millis(1);
 /// Keeps a dead service from turning the load into a busy loop.
 const AFTER_ERROR: Duration = Duration::from_millis(10);
@@ -59,7 +59,8 @@ impl Load {
             trouble: Trouble::default(),
         };
         let record = Mutex::new(Record { tally, last_cycle: start });
-        let run = Arc::new(Run { names: self.names, start, end: start + self.measured, record });
+        let (holds_end, end) = (start - self.warm_up() / 2, start + self.measured);
+        let run = Arc::new(Run { names: self.names, holds_end, start, end, record });
         // Names that no other load uses, in case several share a deployment.
         let (prefix, shared) = (format!("load:{:08x}", fastrand::u32(..)), Arc::<Mutex<Checker>>::default());
 
@@ -91,6 +92,8 @@ impl Load {
 /// What the tasks share.
 struct Run {
     names: Names,
+    /// Halfway through the warm-up, so that no measured cycle has queued behind a slow holder.
+    holds_end: Instant,
     start: Instant,
     end: Instant,
     record: Mutex<Record>,
@@ -115,7 +118,7 @@ impl Worker {
         let cycles = async {
             let mut began = Instant::now();
             while began < self.run.end {
-                let outcome = self.cycle(&mut locker, began).await;
+                let outcome = self.cycle(&mut locker).await;
                 let now = Instant::now();
                 match outcome {
                     Ok(Release::Done) => {
@@ -141,7 +144,7 @@ impl Worker {
         *pause = longest_pause.max(Instant::now() - last_cycle).max(*pause);
     }
 
-    async fn cycle(&self, locker: &mut impl Locker, began: Instant) -> Result<Release> {
+    async fn cycle(&self, locker: &mut impl Locker) -> Result<Release> {
         self.checker.lock().asks(self.task);
         let acquired = locker.acquire(&self.name).await;
         let (lease, token) = acquired.inspect_err(|_| self.checker.lock().gives_up(self.task))?;
@@ -151,7 +154,7 @@ impl Worker {
         }
         // Without an await here, no other task on this thread could ever be seen to hold the name too.
         match self.run.names {
-            Names::One if began < self.run.start => sleep(WARM_UP_HOLD).await,
+            Names::One if Instant::now() < self.run.holds_end => sleep(WARM_UP_HOLD).await,
             Names::One => yield_now().await,
             Names::Own => {}
         }
