@@ -1,5 +1,16 @@
 //! lockd as its users meet it: real processes, on loopback.
 
+#![cfg(test)]
+
+mod api;
+mod batch;
 mod cli;
+mod faults;
+mod grpc;
+mod http;
+#[cfg(feature = "outside")]
+mod outside;
+mod restart;
 mod sdk;
+mod startup;
 mod terminal;
