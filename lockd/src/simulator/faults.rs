@@ -9,6 +9,13 @@ use super::{
 
 impl World {
     pub fn storm(&mut self, span: Time) {
+        // Most runs let the voters form first, or they would spend the storm on that.
+        if self.chance(80) {
+            self.storming = false;
+            self.run_for(100 * MS);
+            self.storming = true;
+            (0..self.clients.len()).for_each(|client| self.after(0, Host::Client(client), Event::Start));
+        }
         let (end, gap) = (self.now + span, self.random.u64(30..400) * MS);
         let mut wipes = usize::from(self.voters.len() > 1 && self.chance(60));
         while self.now < end {

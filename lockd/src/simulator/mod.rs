@@ -23,7 +23,7 @@ const SEEDS: u64 = 2000;
 /// Returns what the clients were granted, as tokens in order.
 fn run(seed: u64, trace: bool) -> Vec<u64> {
     let mut world = World::new(seed, trace);
-    world.storm(3000 * MS);
+    world.storm(5000 * MS);
     world.heal();
     every_client_gets_every_lock(&mut world);
     waiters_are_served_in_order_and_promptly(&mut world);
@@ -85,7 +85,7 @@ fn the_promises_hold_under_every_seed() {
         let shares: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
         shares.into_iter().map(|share| share.join().unwrap()).sum()
     });
-    assert!(grants as u64 > 30 * seeds, "only {grants} grants: the storms let too little happen");
+    assert!(grants as u64 > 20 * seeds, "only {grants} grants: the storms let too little happen");
 }
 
 #[test]

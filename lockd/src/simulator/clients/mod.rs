@@ -67,18 +67,18 @@ impl World {
         if let Some(job) = self.clients[client].job.take() {
             self.checker.lets_go(self.now, job.name, client);
         }
-        let rest = self.span(80 * MS);
+        let rest = self.span(40 * MS);
         self.plan(client, rest);
     }
 
     fn random_job(&mut self) -> Job {
-        let ttl = self.random.u64(20..400) * MS;
+        let ttl = [15, 40, 100, 400][self.random.usize(..4)] * MS;
         Job {
             name: self.names[self.random.usize(..self.names.len())],
             ttl,
             wait: if self.chance(50) { 0 } else { self.span(800) * MS },
             hold: self.span(4 * ttl),
-            cancel_after: if self.chance(15) { self.span(50 * MS) } else { 1000 * MS },
+            cancel_after: if self.chance(15) { self.span(50 * MS) } else { 400 * MS },
             renews: self.chance(80),
         }
     }
