@@ -136,7 +136,7 @@ fn an_endless_wait_asks_again_each_day_with_its_ticket() {
 }
 
 #[test]
-fn notices_bring_renewals_forward_and_a_crowd_of_them_is_paced() {
+fn a_returning_voter_brings_renewals_forward_and_a_crowd_of_them_is_paced() {
     let mut bench = Bench::new();
     for _ in 0..2000 {
         bench.machine.acquire(bench.now, ask());
@@ -146,10 +146,6 @@ fn notices_bring_renewals_forward_and_a_crowd_of_them_is_paced() {
     let ids: Vec<_> =
         first.iter().map(|request| request.id).chain(bench.sent().iter().map(|sent| sent.0)).collect();
     ids.iter().for_each(|id| bench.reply(*id, granted()));
-
-    bench.reply(ids[5], Outcome::RenewSoon(v1::RenewSoon {}));
-    bench.pass(ms(10));
-    assert!(matches!(bench.answer(RENEWED), Call::Renew(_)));
 
     bench.deliver(Replies { voter_returned: true, ..Replies::default() });
     bench.pass(ms(50));

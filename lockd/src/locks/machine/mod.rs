@@ -8,6 +8,8 @@ mod links;
 mod listing;
 mod membership;
 mod rounds;
+#[cfg(test)]
+mod tests;
 mod waiting;
 
 use std::{

@@ -13,8 +13,6 @@ use crate::{Error, Holder, machine::Moment};
 
 /// The pause before a renewal that a node refused is tried again.
 const RETRY: Duration = Duration::from_millis(50);
-/// How soon a lease on a bare majority is renewed. Most short holds are over by then, and pay nothing.
-const SOON: Duration = Duration::from_millis(10);
 
 impl Entry {
     /// The request that is due, which counts as sent from here on.
@@ -62,11 +60,7 @@ impl Entry {
     }
 
     pub fn handle_reply(&mut self, now: Moment, kind: Kind, outcome: Outcome) -> Option<Self> {
-        if let Outcome::RenewSoon(_) = outcome {
-            self.renew_by(now + SOON);
-            return None;
-        }
-        // Anything else answers a request that the caller has since overtaken.
+        // Otherwise it answers a request that the caller has since overtaken.
         let Flight::Sent(sent) = self.flight else { return None };
         match kind {
             _ if self.kind() != Some(kind) => {}
