@@ -11,12 +11,12 @@ use super::Error;
 
 pub fn lease_text(lease: Lease) -> String {
     let proof = u128::from(lease.attempt.0) << 64 | u128::from(lease.token.0);
-    hex::encode([u128::from(lease.id).to_be_bytes(), proof.to_be_bytes()].as_flattened())
+    const_hex::encode([u128::from(lease.id).to_be_bytes(), proof.to_be_bytes()].as_flattened())
 }
 
 pub fn lease(text: &str) -> Result<Lease, Error> {
     let mut halves = [[0; 16]; 2];
-    hex::decode_to_slice(text, halves.as_flattened_mut()).map_err(|_| {
+    const_hex::decode_to_slice(text, halves.as_flattened_mut()).map_err(|_| {
         Error::Invalid("the lease is not one that lockd gave; pass the `lease` of the grant unchanged".into())
     })?;
     let [id, proof] = halves.map(u128::from_be_bytes);
@@ -35,11 +35,11 @@ pub fn lease_id(text: &str) -> Result<LeaseId, Error> {
 
 /// Safe in a URL as it is, whatever the name.
 pub fn cursor_text(after: &str) -> String {
-    hex::encode(after)
+    const_hex::encode(after)
 }
 
 pub fn cursor(text: &str) -> Result<String, Error> {
-    let name = hex::decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let name = const_hex::decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     name.ok_or_else(|| {
         Error::Invalid("the cursor is not one that lockd gave; pass `next_cursor` unchanged".into())
     })

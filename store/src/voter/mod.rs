@@ -14,6 +14,7 @@ mod state;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod votes;
 mod wire;
 
 pub use ids::{

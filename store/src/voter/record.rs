@@ -26,6 +26,15 @@ pub enum Record {
     /// Adds a vote, or replaces the one of the same attempt.
     Put(Name, Vote),
     Remove(Name, AttemptId),
+    /// Sets or lifts a name's cover. A `Boot` lifts them all.
+    Cover(Name, Option<Cover>),
+}
+
+/// Says that votes on a name may have been given, within these bounds, that are not on disk.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Cover {
+    pub ttl: Ttl,
+    pub ceiling: Token,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

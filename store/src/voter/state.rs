@@ -1,13 +1,11 @@
 //! What a voter must remember. It changes only by records, so a replay rebuilds it exactly.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
-    ops::Bound,
-};
+use std::{collections::BTreeMap, hash::BuildHasher, mem, ops::Bound};
 
 use super::{
-    AttemptId, Name, Owner, Token,
-    record::{Identity, Record, Vote},
+    AttemptId, Lease, LeaseId, Name, Owner, Token,
+    record::{Cover, Identity, Record, Vote},
+    votes::Votes,
 };
 use crate::clock::{BootId, Moment};
 
@@ -16,16 +14,11 @@ use crate::clock::{BootId, Moment};
 const SLOTS: usize = 16_384;
 
 /// The durable part of a voter.
-///
-/// The tables are B-trees: they grow and shrink a node at a time, with no pause to rehash, and give
-/// listings, copies and snapshots a cursor that survives any change.
 pub struct State {
     pub(super) identity: Option<Identity>,
     pub(super) boot: Option<BootId>,
-    /// Several votes on one name are attempts of one lease, or copies.
-    votes: BTreeMap<Name, Vec<Vote>>,
-    /// Each name under its earliest deadline.
-    expiries: BTreeSet<(Moment, Name)>,
+    pub(super) votes: Votes,
+    pub(super) covers: BTreeMap<Name, Cover>,
     marks: Vec<Token>,
     /// No mark is below this.
     floor: Token,
@@ -41,8 +34,8 @@ impl Default for State {
         Self {
             identity: None,
             boot: None,
-            votes: BTreeMap::new(),
-            expiries: BTreeSet::new(),
+            votes: Votes::default(),
+            covers: BTreeMap::new(),
             marks: vec![Token(0); SLOTS],
             floor: Token(0),
             highest: Token(0),
@@ -73,18 +66,27 @@ impl State {
             }
             Record::Put(name, vote) => self.put(name, vote),
             Record::Remove(name, attempt) => self.change(name, attempt, None),
+            Record::Cover(name, Some(cover)) => drop(self.covers.insert(name, cover)),
+            Record::Cover(name, None) => drop(self.covers.remove(&name)),
         }
     }
 
     /// A renewal may have been lost with the page cache, so each vote is treated as renewed just now.
     fn boot_at(&mut self, id: BootId, now: Moment) {
+        let covers = mem::take(&mut self.covers);
         if self.boot.replace(id.clone()) == Some(id) {
             return;
         }
-        self.expiries.clear();
-        for (name, votes) in &mut self.votes {
-            votes.iter_mut().for_each(|vote| vote.deadline = now + vote.ttl.duration());
-            self.expiries.extend(earliest(votes).map(|deadline| (deadline, name.clone())));
+        self.votes.edit_all(|name, vote| {
+            vote.deadline = now + vote.ttl.duration();
+            // It may have had successors.
+            vote.copied |= covers.contains_key(name);
+        });
+        // These stand in for any votes that were given under a cover and lost.
+        for (name, Cover { ttl, ceiling }) in covers {
+            let lease = Lease { id: LeaseId::default(), attempt: AttemptId(ceiling.0), token: ceiling };
+            let owner = Owner::new_static("(unknown since a power cut)");
+            self.put(name, Vote { lease, deadline: now + ttl.duration(), ttl, copied: true, owner });
         }
     }
 
@@ -101,41 +103,10 @@ impl State {
 
     /// Sets or removes the vote of one attempt.
     fn change(&mut self, name: Name, attempt: AttemptId, vote: Option<Vote>) {
-        let mut entry = match self.votes.entry(name) {
-            Entry::Occupied(entry) => entry,
-            Entry::Vacant(entry) => entry.insert_entry(Vec::with_capacity(1)),
-        };
-        let name = entry.key().clone();
-        let size = |vote: &Vote| (48 + name.len() + vote.owner.len()) as u64;
-        let votes = entry.get_mut();
-        let before = earliest(votes);
-        if let Some(at) = votes.iter().position(|vote| vote.lease.attempt == attempt) {
-            self.live_bytes -= size(&votes.remove(at));
-        }
-        self.live_bytes += vote.as_ref().map_or(0, size);
-        votes.extend(vote);
-        if let Some(before) = before {
-            self.expiries.remove(&(before, name.clone()));
-        }
-        match earliest(votes) {
-            Some(after) => drop(self.expiries.insert((after, name))),
-            None => drop(entry.remove()),
-        }
-    }
-
-    pub(super) fn votes(&self, name: &str) -> &[Vote] {
-        self.votes.get(name).map_or(&[], Vec::as_slice)
-    }
-
-    pub(super) fn names_from(
-        &self,
-        start: Bound<&str>,
-    ) -> impl Iterator<Item = (&Name, &Vec<Vote>)> + use<'_> {
-        self.votes.range::<str, _>((start, Bound::Unbounded))
-    }
-
-    pub(super) fn locks(&self) -> usize {
-        self.votes.len()
+        let fixed = 48 + name.len();
+        let size = |vote: &Option<Vote>| vote.as_ref().map_or(0, |vote| (fixed + vote.owner.len()) as u64);
+        self.live_bytes += size(&vote);
+        self.live_bytes -= size(&self.votes.change(name, attempt, vote));
     }
 
     pub(super) fn live_bytes(&self) -> u64 {
@@ -150,18 +121,11 @@ impl State {
     pub(super) fn highest_mark(&self) -> Token {
         self.highest
     }
-
-    pub(super) fn next_expiry(&self) -> Option<&(Moment, Name)> {
-        self.expiries.first()
-    }
 }
 
+/// No file or message depends on this hash: a replay rebuilds the marks.
 fn slot(name: &str) -> usize {
-    usize::from(crc16::State::<crc16::XMODEM>::calculate(name.as_bytes())) % SLOTS
-}
-
-fn earliest(votes: &[Vote]) -> Option<Moment> {
-    votes.iter().map(|vote| vote.deadline).min()
+    foldhash::quality::FixedState::default().hash_one(name) as usize % SLOTS
 }
 
 /// Writes a state out a piece at a time. The pieces, interleaved in order with the records made
@@ -175,14 +139,23 @@ pub struct Snapshot {
 impl Snapshot {
     /// Appends the records of up to `most` more names to `out`, and says whether any are left.
     pub fn write_next(&mut self, state: &State, most: usize, out: &mut Vec<u8>) -> bool {
+        let write = |name: &Name, votes: &[Vote], out: &mut Vec<u8>| {
+            votes.iter().for_each(|vote| Record::Put(name.clone(), vote.clone()).encode(out));
+        };
         if self.cursor.is_none() {
             state.identity.iter().for_each(|identity| Record::Identity(identity.clone()).encode(out));
             state.boot.iter().for_each(|id| Record::Boot { id: id.clone(), now: Moment::BOOT }.encode(out));
             Record::Mark(state.highest).encode(out);
+            state
+                .covers
+                .iter()
+                .for_each(|(name, cover)| Record::Cover(name.clone(), Some(*cover)).encode(out));
+            state.votes.recent().for_each(|(name, votes)| write(name, votes, out));
         }
-        let mut names = state.names_from(self.cursor.as_deref().map_or(Bound::Unbounded, Bound::Excluded));
+        let mut names =
+            state.votes.settled_from(self.cursor.as_deref().map_or(Bound::Unbounded, Bound::Excluded));
         for (name, votes) in names.by_ref().take(most) {
-            votes.iter().for_each(|vote| Record::Put(name.clone(), vote.clone()).encode(out));
+            write(name, votes, out);
             self.cursor = Some(name.clone());
         }
         names.next().is_some()

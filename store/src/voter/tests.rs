@@ -78,6 +78,38 @@ impl Bench {
 }
 
 #[test]
+fn hand_overs_under_a_cover_need_no_sync_and_still_bind_after_a_power_cut() {
+    let mut bench = Bench::new();
+    let hand_over = |bench: &mut Bench, id: u128, token: u64, ttl: Ttl| {
+        let ballot = Ballot { ttl, ..ballot("a", lease(id, token)) };
+        let sync = bench.send(Op::Ask(RoundId(1), Question::Vote { ballot, ticket: Some(Ticket(1)) })).sync;
+        let on_disk = bench.journal.clone();
+        assert!(matches!(bench.release(lease(id, token)), Answer::Yes));
+        sync.then_some(on_disk)
+    };
+    let on_disk = hand_over(&mut bench, 1, 10, TTL).unwrap();
+    assert!(hand_over(&mut bench, 2, 1_000_010, TTL).is_none());
+    assert!(hand_over(&mut bench, 3, 1_000_011, TTL).is_some(), "the token is past the cover");
+    assert!(
+        hand_over(&mut bench, 4, 1_000_012, Ttl::from_millis(401)).is_some(),
+        "the TTL is past the cover"
+    );
+
+    let mut cut = Bench::start(on_disk, "second", Moment::BOOT);
+    assert!(matches!(cut.renew(lease(1, 10)), Answer::Held { .. }));
+    cut.pass(399);
+    assert!(matches!(cut.vote(lease(5, 2_000_000)), Answer::Held { .. }));
+    cut.pass(1);
+    assert!(matches!(cut.vote(lease(5, 1_000_010)), Answer::LowToken { .. }));
+
+    bench.pass(100);
+    bench.voter.tick(bench.now);
+    assert!(bench.send(Op::Ping(CoordinatorId(1))).sync);
+    let mut lifted = Bench::start(bench.journal, "second", Moment::BOOT);
+    assert!(matches!(lifted.vote(lease(5, 1_000_013)), Answer::Yes));
+}
+
+#[test]
 fn a_token_must_pass_the_mark_even_after_a_release_and_a_reboot() {
     let mut bench = Bench::new();
     assert!(matches!(bench.vote(lease(1, 10)), Answer::Yes));
@@ -188,7 +220,7 @@ fn nothing_is_answered_after_a_failed_sync_until_the_journal_is_written_anew() {
     bench.pass(500);
     storage.maintain(bench.now, bench.voter.state());
     assert!(storage.commit(bench.now, &Output::default()));
-    assert_eq!(Storage::open(dir.path()).unwrap().1.locks(), 1);
+    assert_eq!(Storage::open(dir.path()).unwrap().1.votes.len(), 1);
 }
 
 #[test]
@@ -208,5 +240,5 @@ fn an_idle_journal_shrinks_to_its_live_votes_and_keeps_the_marks() {
 
     assert!(fs::metadata(dir.path().join("voter.journal")).unwrap().len() < 500);
     let (_, state) = Storage::open(dir.path()).unwrap();
-    assert_eq!((state.locks(), state.mark("a")), (1, Token(5000)));
+    assert_eq!((state.votes.len(), state.mark("a")), (1, Token(5000)));
 }

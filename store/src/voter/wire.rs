@@ -122,7 +122,7 @@ impl<Out: Serialize, In: DeserializeOwned> Wire<Out, In> {
 
 /// Appends a value in postcard's encoding.
 pub(super) fn serialize(value: &impl Serialize, out: &mut Vec<u8>) {
-    postcard::to_io(value, out).expect("a vector takes any value");
+    *out = postcard::to_extend(value, std::mem::take(out)).expect("a vector takes any value");
 }
 
 #[cfg(test)]

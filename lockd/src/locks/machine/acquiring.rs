@@ -7,7 +7,7 @@ use lockd_store::voter::{
 };
 
 use super::{
-    Caller, Coordinator,
+    CallKey, Coordinator,
     links::{Haste, Voters},
     rounds::{Purpose, Round},
 };
@@ -36,14 +36,14 @@ impl Coordinator {
         &mut self,
         acquire: Acquire,
         ticket: Option<Ticket>,
-        caller: Option<Caller>,
+        call: Option<CallKey>,
     ) -> RoundId {
         let Acquire { name, ttl, owner, lease: id, .. } = acquire;
         self.highest_token = Token(self.wall_number().max(self.highest_token.0.saturating_add(1)));
         let lease = Lease { id, attempt: AttemptId(self.random.u64(..)), token: self.highest_token };
         let ballot = Ballot { name: name.clone(), lease, ttl, owner };
         let question = Question::Vote { ballot, ticket: ticket.or(acquire.ticket) };
-        self.ask(self.membership.seated(), question, Purpose::Vote { name, lease }, caller)
+        self.ask(self.membership.seated(), question, Purpose::Vote { name, lease }, call)
     }
 
     pub(super) fn review_vote(&mut self, id: RoundId, round: &mut Round) {
@@ -57,22 +57,22 @@ impl Coordinator {
         } else if let Some(defeat) = self.defeat(id, round) {
             let haste = if round.yes.is_empty() { Haste::Soon } else { Haste::Now };
             self.undo_attempt(round, haste);
-            if let Some(caller) = self.settle(round) {
-                self.go_on_after(caller, round, defeat);
+            if let Some(call) = self.settle(round) {
+                self.go_on_after(call, round, defeat);
             }
         }
     }
 
     /// Also sees each answer that comes after the grant.
     fn win(&mut self, round: &mut Round) {
-        let caller = self.settle(round);
+        let call = self.settle(round);
         let Purpose::Vote { ref name, lease } = round.purpose else { return };
-        if let Some(caller) = caller
-            && let Some(pending) = self.calls.get(&caller)
+        if let Some(call) = call
+            && let Some(pending) = self.calls.get(call)
             && let Call::Acquire(acquire) = &pending.call
         {
             let grant = Grant { lease, valid: acquire.ttl.validity(), waited: round.began - pending.began };
-            self.finish(caller, Outcome::Granted(grant));
+            self.finish(call, Outcome::Granted(grant));
         }
         for (voter, refusal) in round.others.drain(..) {
             self.clear_way(voter, name, lease, &refusal);
@@ -101,9 +101,9 @@ impl Coordinator {
         }
     }
 
-    fn go_on_after(&mut self, caller: Caller, round: &Round, defeat: Defeat) {
+    fn go_on_after(&mut self, call: CallKey, round: &Round, defeat: Defeat) {
         let now = self.now.boot;
-        let Some(pending) = self.calls.get_mut(&caller) else { return };
+        let Some(pending) = self.calls.get_mut(call) else { return };
         let Call::Acquire(acquire) = &pending.call else { return };
         let may_wait = now < pending.began + acquire.wait;
         pending.round = None;
@@ -113,27 +113,27 @@ impl Coordinator {
         }
         let retries = pending.retries;
         match defeat {
-            Defeat::NoMajority => self.retry(caller, round.began),
+            Defeat::NoMajority => self.retry(call, round.began),
             Defeat::Abandoned => {
                 let cause = "this lease id was abandoned; make a new one for each acquire";
-                self.finish(caller, Outcome::Failed(Error::Invalid(cause.into())));
+                self.finish(call, Outcome::Failed(Error::Invalid(cause.into())));
             }
             Defeat::LowToken if retries <= TOKEN_RETRIES => {
                 // A node with a faster clock may keep raising the mark, so leap ever further ahead of it.
                 let leap = if retries > 1 { 256 << retries.min(12) } else { 0 };
                 self.highest_token.0 = self.highest_token.0.saturating_add(leap);
-                self.begin(caller);
+                self.begin(call);
             }
-            _ if may_wait => self.wait(caller, round),
+            _ if may_wait => self.wait(call, round),
             Defeat::Split if retries <= SPLIT_RETRIES => {
                 let window =
                     ((now - round.began + Duration::from_micros(500)) * (1 << retries)).min(LONGEST_JITTER);
                 let pause = window.mul_f32(self.random.f32());
-                self.begin_at(caller, now + pause);
+                self.begin_at(call, now + pause);
             }
             _ => {
                 let holders = rival(round).map(|(vote, _)| Holder::from(vote));
-                self.finish(caller, Outcome::Held(holders.into_iter().collect()));
+                self.finish(call, Outcome::Held(holders.into_iter().collect()));
             }
         }
     }

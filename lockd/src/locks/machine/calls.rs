@@ -1,6 +1,6 @@
 //! The life of a call: it is admitted, makes rounds until one settles it, and is answered or withdrawn.
 
-use std::time::Duration;
+use std::{collections::btree_map::Entry, time::Duration};
 
 use lockd_store::{
     clock::Moment,
@@ -8,7 +8,7 @@ use lockd_store::{
 };
 
 use super::{
-    Caller, Coordinator, GRACE, Now, StreamId, Timer,
+    CallKey, Caller, Coordinator, GRACE, Now, StreamId, Timer,
     links::{Haste, Voters},
     rounds::Purpose,
 };
@@ -22,6 +22,7 @@ const MOST_ASKING: usize = 1 << 13;
 const RETRY: Duration = Duration::from_millis(10);
 
 pub struct Pending {
+    pub caller: Caller,
     pub call: Call,
     pub began: Moment,
     /// The round that it waits for.
@@ -41,14 +42,35 @@ impl Coordinator {
     /// Takes a call. Its outcome comes later, unless its stream is closed first.
     pub fn call(&mut self, now: Now, caller: Caller, call: Call) {
         self.now = now;
-        if let Call::Abandon { acquire: Some(id), .. } = call {
-            self.withdraw(Caller { id, ..caller });
+        if let Call::Abandon { acquire: Some(id), .. } = call
+            && let Some(&acquire) = self.callers.get(&Caller { id, ..caller })
+        {
+            self.withdraw(acquire);
         }
-        if let Some(refusal) = self.refusal(caller, &call) {
-            return self.output.outcomes.push((caller, Outcome::Failed(refusal)));
+        match self.admit(caller, call) {
+            Ok(call) => self.begin(call),
+            Err(refusal) => self.output.outcomes.push((caller, Outcome::Failed(refusal))),
         }
-        let (began, woken) = (now.boot, Voters::default());
+    }
+
+    fn admit(&mut self, caller: Caller, call: Call) -> Result<CallKey, Error> {
+        if self.stopping {
+            return Err(Error::Stopping);
+        }
+        if self.calls.len() >= MOST_CALLS && matches!(call, Call::Acquire(_)) {
+            return Err(Error::Limit(format!(
+                "this node has {MOST_CALLS} calls waiting, which is its limit"
+            )));
+        }
+        let Entry::Vacant(entry) = self.callers.entry(caller) else {
+            return Err(Error::Invalid(format!(
+                "request id {} belongs to a request that is not answered yet",
+                caller.id
+            )));
+        };
+        let (began, woken) = (self.now.boot, Voters::default());
         let pending = Pending {
+            caller,
             call,
             began,
             round: None,
@@ -58,23 +80,7 @@ impl Coordinator {
             ticket: None,
             woken,
         };
-        self.calls.insert(caller, pending);
-        self.begin(caller);
-    }
-
-    fn refusal(&self, caller: Caller, call: &Call) -> Option<Error> {
-        if self.stopping {
-            Some(Error::Stopping)
-        } else if self.calls.contains_key(&caller) {
-            Some(Error::Invalid(format!(
-                "request id {} belongs to a request that is not answered yet",
-                caller.id
-            )))
-        } else if self.calls.len() >= MOST_CALLS && matches!(call, Call::Acquire(_)) {
-            Some(Error::Limit(format!("this node has {MOST_CALLS} calls waiting, which is its limit")))
-        } else {
-            None
-        }
+        Ok(*entry.insert(self.calls.insert(pending)))
     }
 
     /// Whether new calls should be held back for now.
@@ -85,7 +91,7 @@ impl Coordinator {
     /// Withdraws a stream's acquires. Its other calls are worth finishing.
     pub fn close(&mut self, now: Now, stream: StreamId) {
         self.now = now;
-        self.calls_of(stream).collect::<Vec<_>>().into_iter().for_each(|caller| self.withdraw(caller));
+        self.calls_of(stream).collect::<Vec<_>>().into_iter().for_each(|call| self.withdraw(call));
     }
 
     /// Whether a stream is still owed an outcome.
@@ -93,10 +99,8 @@ impl Coordinator {
         self.calls_of(stream).next().is_some()
     }
 
-    fn calls_of(&self, stream: StreamId) -> impl Iterator<Item = Caller> {
-        self.calls
-            .range(Caller { stream, id: 0 }..=Caller { stream, id: u64::MAX })
-            .map(|(&caller, _)| caller)
+    fn calls_of(&self, stream: StreamId) -> impl Iterator<Item = CallKey> {
+        self.callers.range(Caller { stream, id: 0 }..=Caller { stream, id: u64::MAX }).map(|(_, &call)| call)
     }
 
     /// Takes back a grant that never reached its caller.
@@ -119,22 +123,22 @@ impl Coordinator {
     }
 
     /// Starts a call's next round, unless one is under way.
-    pub(super) fn begin(&mut self, caller: Caller) {
-        let Some(pending) = self.calls.get_mut(&caller).filter(|pending| pending.round.is_none()) else {
+    pub(super) fn begin(&mut self, call: CallKey) {
+        let Some(pending) = self.calls.get_mut(call).filter(|pending| pending.round.is_none()) else {
             return;
         };
         if let Some(due) = pending.timer.take() {
-            self.timers.remove(&(due, Timer::Call(caller)));
+            self.timers.remove(&(due, Timer::Call(call)));
         }
         pending.woken = Voters::default();
         if self.stopping || self.membership.lost_since().is_some() {
-            return self.retry(caller, self.now.boot);
+            return self.retry(call, self.now.boot);
         }
-        let (asked, caller) = (self.membership.seated(), Some(caller));
+        let (asked, call) = (self.membership.seated(), Some(call));
         let mut freed = None;
         let round = match (pending.call.clone(), pending.ticket) {
-            (Call::Acquire(acquire), ticket) => self.attempt(acquire, ticket, caller),
-            (Call::Renew { name, lease }, _) => self.renew(name, lease, caller),
+            (Call::Acquire(acquire), ticket) => self.attempt(acquire, ticket, call),
+            (Call::Renew { name, lease }, _) => self.renew(name, lease, call),
             (Call::Release { name, lease }, _) => {
                 self.repairable.remove(&lease.attempt);
                 freed = self.first_waiter(&name);
@@ -142,19 +146,19 @@ impl Coordinator {
                     asked,
                     Question::Release { name: name.clone(), lease },
                     Purpose::Release { name, lease },
-                    caller,
+                    call,
                 )
             }
             (Call::Abandon { name, lease, .. }, _) => self.ask(
                 asked,
                 Question::Abandon { name: name.clone(), lease },
                 Purpose::Abandon { name, lease },
-                caller,
+                call,
             ),
-            (Call::Inspect { name }, _) => self.list(name, None, 1, caller),
-            (Call::List { prefix, after }, _) => self.list(prefix, after, u32::MAX, caller),
+            (Call::Inspect { name }, _) => self.list(name, None, 1, call),
+            (Call::List { prefix, after }, _) => self.list(prefix, after, u32::MAX, call),
         };
-        if let Some(pending) = caller.and_then(|caller| self.calls.get_mut(&caller)) {
+        if let Some(pending) = call.and_then(|call| self.calls.get_mut(call)) {
             pending.round = Some(round);
         }
         // The release and its successor's attempt travel in one batch.
@@ -164,58 +168,59 @@ impl Coordinator {
     }
 
     /// Has the call's next round start at `due`.
-    pub(super) fn begin_at(&mut self, caller: Caller, due: Moment) {
+    pub(super) fn begin_at(&mut self, call: CallKey, due: Moment) {
         if self.stopping {
-            return self.finish(caller, Outcome::Failed(Error::Stopping));
+            return self.finish(call, Outcome::Failed(Error::Stopping));
         }
-        let Some(pending) = self.calls.get_mut(&caller) else { return };
+        let Some(pending) = self.calls.get_mut(call) else { return };
         pending.round = None;
         if let Some(earlier) = pending.timer.replace(due) {
-            self.timers.remove(&(earlier, Timer::Call(caller)));
+            self.timers.remove(&(earlier, Timer::Call(call)));
         }
-        self.timers.insert((due, Timer::Call(caller)));
+        self.timers.insert((due, Timer::Call(call)));
     }
 
     /// Handles a round, begun at `began`, that found no majority.
-    pub(super) fn retry(&mut self, caller: Caller, began: Moment) {
-        let Some(pending) = self.calls.get_mut(&caller) else { return };
+    pub(super) fn retry(&mut self, call: CallKey, began: Moment) {
+        let Some(pending) = self.calls.get_mut(call) else { return };
         let troubled = *pending.troubled.get_or_insert(began);
         if self.now.boot - self.membership.lost_since().map_or(troubled, |lost| lost.min(troubled)) < GRACE {
-            self.begin_at(caller, self.now.boot + RETRY);
+            self.begin_at(call, self.now.boot + RETRY);
         } else {
-            self.finish(caller, Outcome::Failed(self.no_quorum()));
+            self.finish(call, Outcome::Failed(self.no_quorum()));
         }
     }
 
     pub(super) fn fail_idle_calls(&mut self, error: &Error) {
         let idle = self.calls.iter().filter(|(_, pending)| pending.round.is_none());
-        for caller in idle.map(|(&caller, _)| caller).collect::<Vec<_>>() {
-            self.finish(caller, Outcome::Failed(error.clone()));
+        for call in idle.map(|(call, _)| call).collect::<Vec<_>>() {
+            self.finish(call, Outcome::Failed(error.clone()));
         }
     }
 
-    pub(super) fn finish(&mut self, caller: Caller, outcome: Outcome) {
+    pub(super) fn finish(&mut self, call: CallKey, outcome: Outcome) {
         let haste = if matches!(outcome, Outcome::Granted(_)) { Haste::Soon } else { Haste::Now };
-        if self.forget(caller, haste).is_some() {
-            self.output.outcomes.push((caller, outcome));
+        if let Some(pending) = self.forget(call, haste) {
+            self.output.outcomes.push((pending.caller, outcome));
         }
     }
 
     /// Drops an acquire without a word, and undoes its attempt.
-    fn withdraw(&mut self, caller: Caller) {
-        if self.calls.get(&caller).is_some_and(|pending| matches!(pending.call, Call::Acquire(_)))
-            && let Some(id) = self.forget(caller, Haste::Now).and_then(|pending| pending.round)
-            && let Some(mut round) = self.rounds.remove(&id)
+    fn withdraw(&mut self, call: CallKey) {
+        if self.calls.get(call).is_some_and(|pending| matches!(pending.call, Call::Acquire(_)))
+            && let Some(id) = self.forget(call, Haste::Now).and_then(|pending| pending.round)
+            && let Some(mut round) = self.rounds.take(id)
         {
             self.settle(&mut round);
             self.undo_attempt(&mut round, Haste::Now);
         }
     }
 
-    fn forget(&mut self, caller: Caller, haste: Haste) -> Option<Pending> {
-        let pending = self.calls.remove(&caller)?;
+    fn forget(&mut self, call: CallKey, haste: Haste) -> Option<Pending> {
+        let pending = self.calls.remove(call)?;
+        self.callers.remove(&pending.caller);
         if let Some(due) = pending.timer {
-            self.timers.remove(&(due, Timer::Call(caller)));
+            self.timers.remove(&(due, Timer::Call(call)));
         }
         if let (Call::Acquire(acquire), Some(ticket)) = (&pending.call, pending.ticket) {
             self.leave_queue(&acquire.name, (ticket, acquire.lease), haste);

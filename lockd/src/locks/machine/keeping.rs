@@ -5,7 +5,7 @@ use std::time::Duration;
 use lockd_store::voter::{Answer, AttemptId, Ballot, Lease, Name, Op, Question, RoundId};
 
 use super::{
-    Caller, Coordinator, Timer,
+    CallKey, Coordinator, Timer,
     links::Haste,
     rounds::{Purpose, Round},
 };
@@ -15,13 +15,13 @@ use crate::locks::Outcome;
 const MEND_AFTER: Duration = Duration::from_millis(20);
 
 impl Coordinator {
-    /// With no caller, the renewal is the coordinator's own.
-    pub(super) fn renew(&mut self, name: Name, lease: Lease, caller: Option<Caller>) -> RoundId {
+    /// With no call, the renewal is the coordinator's own.
+    pub(super) fn renew(&mut self, name: Name, lease: Lease, call: Option<CallKey>) -> RoundId {
         self.repairable.insert(lease.attempt, (name.clone(), lease));
         let question = Question::Renew { name: name.clone(), lease };
         let purpose =
-            if caller.is_some() { Purpose::Renew { name, lease } } else { Purpose::Mend { name, lease } };
-        self.ask(self.membership.seated(), question, purpose, caller)
+            if call.is_some() { Purpose::Renew { name, lease } } else { Purpose::Mend { name, lease } };
+        self.ask(self.membership.seated(), question, purpose, call)
     }
 
     /// A lease on a bare majority would die with one more voter.
@@ -48,18 +48,18 @@ impl Coordinator {
         });
         let mut blocked = false;
         if let Some((ttl, owner)) = terms.filter(|_| renewed >= self.links.majority()) {
-            if let Some(caller) = self.settle(round) {
-                self.finish(caller, Outcome::Renewed { valid: ttl.validity() });
+            if let Some(call) = self.settle(round) {
+                self.finish(call, Outcome::Renewed { valid: ttl.validity() });
             }
             blocked = self.repair(round, &Ballot { name: name.clone(), lease, ttl, owner });
         } else if round.heard.len() - renewed >= self.links.majority() {
-            if let Some(caller) = self.settle(round) {
-                self.finish(caller, Outcome::Lost);
+            if let Some(call) = self.settle(round) {
+                self.finish(call, Outcome::Lost);
             }
         } else if round.awaited.is_empty()
-            && let Some(caller) = self.settle(round)
+            && let Some(call) = self.settle(round)
         {
-            self.retry(caller, round.began);
+            self.retry(call, round.began);
         }
         // A mend never leads to another, or a lease could outlive its holder for good.
         if blocked && matches!(round.purpose, Purpose::Renew { .. }) {
@@ -97,15 +97,15 @@ impl Coordinator {
     pub(super) fn review_release(&mut self, id: RoundId, round: &mut Round) {
         let majority = self.links.majority();
         let decided = round.yes.len() >= majority || round.others.len() >= majority;
-        if round.caller.is_some()
+        if round.call.is_some()
             && (decided || self.has_heard_enough(id, round))
-            && let Some(caller) = self.settle(round)
+            && let Some(call) = self.settle(round)
         {
             if round.heard.len() < majority {
-                self.retry(caller, round.began);
+                self.retry(call, round.began);
             } else {
                 self.finish(
-                    caller,
+                    call,
                     if round.others.len() >= majority { Outcome::Lost } else { Outcome::Released },
                 );
             }

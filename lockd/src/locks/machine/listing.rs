@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use lockd_store::voter::{Answer, Listed, Name, Page, Question, RoundId};
 
 use super::{
-    Caller, Coordinator,
+    CallKey, Coordinator,
     rounds::{Purpose, Round},
 };
 use crate::locks::{Call, Holder, Listing, Lock, Outcome};
@@ -16,28 +16,28 @@ impl Coordinator {
         prefix: Name,
         after: Option<Name>,
         most: u32,
-        caller: Option<Caller>,
+        call: Option<CallKey>,
     ) -> RoundId {
-        self.ask(self.membership.voting(), Question::List { prefix, after, most }, Purpose::List, caller)
+        self.ask(self.membership.voting(), Question::List { prefix, after, most }, Purpose::List, call)
     }
 
     pub(super) fn review_listing(&mut self, id: RoundId, round: &mut Round) {
-        if round.caller.is_none() || !self.has_heard_enough(id, round) {
+        if round.call.is_none() || !self.has_heard_enough(id, round) {
             return;
         }
-        let Some(caller) = self.settle(round) else { return };
+        let Some(call) = self.settle(round) else { return };
         let pages = round.others.drain(..).filter_map(|(_, answer)| match answer {
             Answer::Page(page) => Some(*page),
             _ => None,
         });
         let pages: Vec<Page> = pages.collect();
         if pages.len() < self.links.majority() {
-            return self.retry(caller, round.began);
+            return self.retry(call, round.began);
         }
         // A voter that was not heard may have anything.
         let needed = self.links.majority() - (self.links.len() - pages.len());
         let listing = merge(pages, needed);
-        let outcome = match self.calls.get(&caller).map(|pending| &pending.call) {
+        let outcome = match self.calls.get(call).map(|pending| &pending.call) {
             Some(Call::Inspect { name }) => {
                 let free = || Lock { name: name.clone(), holders: Vec::new(), waiters: Vec::new() };
                 let lock = listing.locks.into_iter().find(|lock| lock.name == *name);
@@ -45,7 +45,7 @@ impl Coordinator {
             }
             _ => Outcome::Listing(Box::new(listing)),
         };
-        self.finish(caller, outcome);
+        self.finish(call, outcome);
     }
 }
 

@@ -22,12 +22,13 @@ use lockd_store::{
     clock::Moment,
     voter::{AttemptId, CoordinatorId, Event, Lease, Name, Op, Request, RoundId, Ticket, Token},
 };
+use slotmap::SlotMap;
 
 use self::{
     calls::Pending,
     links::{Haste, Links},
     membership::Membership,
-    rounds::Round,
+    rounds::Rounds,
     waiting::Queue,
 };
 use super::Outcome;
@@ -58,6 +59,11 @@ pub struct Caller {
     pub id: u64,
 }
 
+slotmap::new_key_type! {
+    /// A call that has been admitted.
+    struct CallKey;
+}
+
 /// What the driver must do. Voters are numbered by their place in the list.
 #[derive(Default)]
 pub struct Output {
@@ -74,7 +80,7 @@ pub struct Output {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     /// Start the call's next round.
-    Call(Caller),
+    Call(CallKey),
     /// Judge the round by the answers at hand.
     Round(RoundId),
     /// Renew a lease that one voter refused, in order to repair it.
@@ -87,10 +93,10 @@ pub struct Coordinator {
     random: fastrand::Rng,
     links: Links,
     membership: Membership,
-    calls: BTreeMap<Caller, Pending>,
-    /// Oldest first. A round stays after its verdict, until every voter has answered.
-    rounds: BTreeMap<RoundId, Round>,
-    last_round: RoundId,
+    calls: SlotMap<CallKey, Pending>,
+    callers: BTreeMap<Caller, CallKey>,
+    /// A round stays after its verdict, until every voter has answered.
+    rounds: Rounds,
     /// How many calls wait for a round.
     asking: usize,
     /// This node's waiters.
@@ -115,9 +121,9 @@ impl Coordinator {
             random,
             links: Links::new(voters),
             membership: Membership::new(now.boot),
-            calls: BTreeMap::new(),
-            rounds: BTreeMap::new(),
-            last_round: RoundId(0),
+            calls: SlotMap::with_key(),
+            callers: BTreeMap::new(),
+            rounds: Rounds::default(),
             asking: 0,
             queues: BTreeMap::new(),
             repairable: BTreeMap::new(),
@@ -166,6 +172,7 @@ impl Coordinator {
     /// Does what is due. Call it at [`Self::deadline`], after handling all input at hand.
     pub fn tick(&mut self, now: Now) {
         self.now = now;
+        self.rounds.trim();
         if now.boot >= self.next_heartbeat {
             self.next_heartbeat = now.boot + HEARTBEAT;
             self.heartbeat();
@@ -175,7 +182,7 @@ impl Coordinator {
         {
             self.timers.pop_first();
             match timer {
-                Timer::Call(caller) => self.begin(caller),
+                Timer::Call(call) => self.begin(call),
                 Timer::Round(round) => self.review(round),
                 Timer::Mend(attempt) => self.mend(attempt),
             }
@@ -189,9 +196,18 @@ impl Coordinator {
         }
         self.links.send_to(self.links.connected(), Op::Ping(self.id), Haste::Now);
         self.expire_rounds();
+        self.shrink();
         self.review_membership();
         if self.membership.lost_since().is_some_and(|since| self.now.boot - since >= GRACE) {
             self.fail_idle_calls(&self.no_quorum());
+        }
+    }
+
+    /// Gives back what a burst made the tables grow by.
+    fn shrink(&mut self) {
+        self.rounds.shrink();
+        if self.calls.is_empty() && self.rounds.oldest().is_none() {
+            self.calls = SlotMap::with_key();
         }
     }
 
@@ -210,9 +226,9 @@ impl Coordinator {
     /// Whether it remembers nothing of any call.
     #[cfg(test)]
     pub fn is_idle(&self) -> bool {
-        let tables = [self.calls.len(), self.rounds.len(), self.queues.len(), self.repairable.len()];
+        let tables = [self.calls.len(), self.callers.len(), self.queues.len(), self.repairable.len()];
         let calls_timers = self.timers.iter().filter(|(_, timer)| matches!(timer, Timer::Call(_)));
-        tables == [0; 4] && self.asking == 0 && calls_timers.count() == 0
+        tables == [0; 4] && self.rounds.oldest().is_none() && self.asking == 0 && calls_timers.count() == 0
     }
 
     /// The wall clock as a token or a ticket. The cap leaves room above a clock that is far ahead.

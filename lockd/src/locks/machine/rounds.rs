@@ -1,12 +1,14 @@
 //! Rounds: one question to the voters, and the answers so far.
 
+use std::collections::VecDeque;
+
 use lockd_store::{
     clock::Moment,
     voter::{Answer, Lease, LeaseId, Name, Op, Question, RoundId, Token},
 };
 
 use super::{
-    ANSWER_LIMIT, Caller, Coordinator, Timer,
+    ANSWER_LIMIT, CallKey, Coordinator, Timer,
     links::{Haste, Voters},
 };
 
@@ -42,7 +44,7 @@ pub enum Purpose {
 pub struct Round {
     pub purpose: Purpose,
     /// Who waits for the verdict.
-    pub caller: Option<Caller>,
+    pub call: Option<CallKey>,
     pub began: Moment,
     pub asked: Voters,
     pub awaited: Voters,
@@ -59,25 +61,77 @@ impl Round {
     }
 }
 
+/// The open rounds. Their ids are consecutive, so they sit in a ring.
+#[derive(Default)]
+pub struct Rounds {
+    ring: VecDeque<Option<Box<Round>>>,
+    /// How many rounds came before the ring's first.
+    passed: u64,
+}
+
+impl Rounds {
+    fn push(&mut self, round: Round) -> RoundId {
+        self.ring.push_back(Some(Box::new(round)));
+        RoundId(self.passed + self.ring.len() as u64)
+    }
+
+    fn slot(&mut self, id: RoundId) -> Option<&mut Option<Box<Round>>> {
+        self.ring.get_mut(usize::try_from(id.0.checked_sub(self.passed + 1)?).ok()?)
+    }
+
+    pub fn take(&mut self, id: RoundId) -> Option<Box<Round>> {
+        self.slot(id)?.take()
+    }
+
+    fn iter_mut(&mut self) -> impl Iterator<Item = (RoundId, &mut Round)> {
+        (self.passed + 1..)
+            .zip(&mut self.ring)
+            .filter_map(|(id, round)| Some((RoundId(id), round.as_deref_mut()?)))
+    }
+
+    pub fn oldest(&self) -> Option<&Round> {
+        self.ring.iter().find_map(Option::as_deref)
+    }
+
+    /// Must not be called while a round that is to be put back is taken.
+    pub fn trim(&mut self) {
+        while let Some(None) = self.ring.front() {
+            self.ring.pop_front();
+            self.passed += 1;
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        self.ring.shrink_to(4 * self.ring.len());
+    }
+}
+
 impl Coordinator {
     pub(super) fn ask(
         &mut self,
         asked: Voters,
         question: Question,
         purpose: Purpose,
-        caller: Option<Caller>,
+        call: Option<CallKey>,
     ) -> RoundId {
-        self.last_round.0 += 1;
-        self.asking += usize::from(caller.is_some());
-        self.links.send_to(asked, Op::Ask(self.last_round, question), Haste::Now);
+        self.asking += usize::from(call.is_some());
         let (began, heard, yes) = (self.now.boot, Voters::default(), Voters::default());
-        let round = Round { purpose, caller, began, asked, awaited: asked, heard, yes, others: Vec::new() };
-        self.rounds.insert(self.last_round, round);
-        self.last_round
+        let id = self.rounds.push(Round {
+            purpose,
+            call,
+            began,
+            asked,
+            awaited: asked,
+            heard,
+            yes,
+            others: Vec::new(),
+        });
+        self.links.send_to(asked, Op::Ask(id, question), Haste::Now);
+        id
     }
 
     pub(super) fn take_answer(&mut self, voter: usize, id: RoundId, answer: Answer) {
-        let Some(round) = self.rounds.get_mut(&id) else { return };
+        let Some(Some(round)) = self.rounds.slot(id) else { return };
         if !round.awaited.remove(voter) {
             return;
         }
@@ -96,23 +150,23 @@ impl Coordinator {
 
     pub(super) fn expect_nothing_from(&mut self, voter: usize) {
         let bereft =
-            self.rounds.iter_mut().filter_map(|(&id, round)| round.awaited.remove(voter).then_some(id));
+            self.rounds.iter_mut().filter_map(|(id, round)| round.awaited.remove(voter).then_some(id));
         bereft.collect::<Vec<_>>().into_iter().for_each(|id| self.review(id));
     }
 
     pub(super) fn expire_rounds(&mut self) {
-        while let Some(mut oldest) = self.rounds.first_entry()
-            && self.now.boot - oldest.get().began >= ANSWER_LIMIT
-        {
-            oldest.get_mut().awaited = Voters::default();
-            let id = *oldest.key();
-            self.review(id);
-        }
+        let expired =
+            self.rounds.iter_mut().take_while(|(_, round)| self.now.boot - round.began >= ANSWER_LIMIT);
+        let expired = expired.map(|(id, round)| {
+            round.awaited = Voters::default();
+            id
+        });
+        expired.collect::<Vec<_>>().into_iter().for_each(|id| self.review(id));
     }
 
     /// Draws what conclusions a round allows, and forgets it if no answer is awaited.
     pub(super) fn review(&mut self, id: RoundId) {
-        let Some(mut round) = self.rounds.remove(&id) else { return };
+        let Some(mut round) = self.rounds.take(id) else { return };
         match round.purpose {
             Purpose::Vote { .. } => self.review_vote(id, &mut round),
             Purpose::Renew { .. } | Purpose::Mend { .. } => self.review_renewal(&mut round),
@@ -121,7 +175,7 @@ impl Coordinator {
             Purpose::Join => self.review_join(id, &mut round),
         }
         if !round.awaited.is_empty() {
-            self.rounds.insert(id, round);
+            *self.rounds.slot(id).expect("the ring is not trimmed during a review") = Some(round);
             return;
         }
         let (token, question) = match round.purpose {
@@ -149,10 +203,10 @@ impl Coordinator {
         late_at <= self.now.boot
     }
 
-    /// Takes the round's caller, who is owed a verdict.
-    pub(super) fn settle(&mut self, round: &mut Round) -> Option<Caller> {
-        let caller = round.caller.take()?;
+    /// Takes the round's call, who is owed a verdict.
+    pub(super) fn settle(&mut self, round: &mut Round) -> Option<CallKey> {
+        let call = round.call.take()?;
         self.asking -= 1;
-        Some(caller)
+        Some(call)
     }
 }

@@ -4,19 +4,19 @@ use std::{collections::BTreeMap, time::Duration};
 
 use lockd_store::voter::{Answer, LeaseId, Name, Op, Ticket, Token};
 
-use super::{Caller, Coordinator, links::Haste, rounds::Round};
+use super::{CallKey, Coordinator, links::Haste, rounds::Round};
 use crate::locks::{Call, Outcome};
 
 /// This node's first waiter for a name tries this often unwoken, in case a message was lost.
 const POLL: Duration = Duration::from_secs(1);
 
 pub type Place = (Ticket, LeaseId);
-pub type Queue = BTreeMap<Place, Caller>;
+pub type Queue = BTreeMap<Place, CallKey>;
 
 impl Coordinator {
     /// Has an acquire wait after a failed attempt.
-    pub(super) fn wait(&mut self, caller: Caller, round: &Round) {
-        let Some(pending) = self.calls.get_mut(&caller) else { return };
+    pub(super) fn wait(&mut self, call: CallKey, round: &Round) {
+        let Some(pending) = self.calls.get_mut(call) else { return };
         pending.retries = 0;
         let mut last = Ticket(0);
         for (voter, answer) in &round.others {
@@ -31,14 +31,14 @@ impl Coordinator {
         }
         let (queued, woken) = (pending.ticket.is_some(), pending.woken.len());
         if !queued {
-            self.join_queue(caller, last);
+            self.join_queue(call, last);
         }
-        if woken >= self.links.majority() { self.begin(caller) } else { self.sleep(caller) }
+        if woken >= self.links.majority() { self.begin(call) } else { self.sleep(call) }
     }
 
-    fn join_queue(&mut self, caller: Caller, last: Ticket) {
+    fn join_queue(&mut self, call: CallKey, last: Ticket) {
         let fresh = Ticket(self.wall_number().max(last.max(self.highest_ticket).0.saturating_add(1)));
-        let Some(pending) = self.calls.get_mut(&caller) else { return };
+        let Some(pending) = self.calls.get_mut(call) else { return };
         let Call::Acquire(acquire) = &pending.call else { return };
         let (name, lease, owner) = (acquire.name.clone(), acquire.lease, acquire.owner.clone());
         let queue = self.queues.entry(name.clone()).or_default();
@@ -47,23 +47,23 @@ impl Coordinator {
         let kept = acquire.ticket.filter(|&ticket| !queue.contains_key(&(ticket, lease)));
         let ticket = kept.unwrap_or(fresh);
         self.highest_ticket = fresh;
-        queue.insert((ticket, lease), caller);
+        queue.insert((ticket, lease), call);
         pending.ticket = Some(ticket);
         self.links.send_to(self.links.reachable(), Op::Wait { name, lease, ticket, owner }, haste);
-        self.output.outcomes.push((caller, Outcome::Queued(ticket)));
+        self.output.outcomes.push((pending.caller, Outcome::Queued(ticket)));
     }
 
     /// Sets a waiter's next unwoken attempt. The last, when its wait ends, learns who holds the lock then.
-    fn sleep(&mut self, caller: Caller) {
-        let Some(pending) = self.calls.get(&caller).filter(|pending| pending.round.is_none()) else { return };
+    fn sleep(&mut self, call: CallKey) {
+        let Some(pending) = self.calls.get(call).filter(|pending| pending.round.is_none()) else { return };
         let Call::Acquire(acquire) = &pending.call else { return };
         let until = pending.began + acquire.wait;
-        let is_first = self.first_waiter(&acquire.name) == Some(caller);
-        self.begin_at(caller, if is_first { until.min(self.now.boot + POLL) } else { until });
+        let is_first = self.first_waiter(&acquire.name) == Some(call);
+        self.begin_at(call, if is_first { until.min(self.now.boot + POLL) } else { until });
     }
 
-    pub(super) fn first_waiter(&self, name: &str) -> Option<Caller> {
-        self.queues.get(name)?.first_key_value().map(|(_, &caller)| caller)
+    pub(super) fn first_waiter(&self, name: &str) -> Option<CallKey> {
+        self.queues.get(name)?.first_key_value().map(|(_, &call)| call)
     }
 
     pub(super) fn leave_queue(&mut self, name: &Name, place @ (ticket, lease): Place, haste: Haste) {
@@ -72,27 +72,27 @@ impl Coordinator {
         queue.remove(&place);
         match queue.first_key_value() {
             None => drop(self.queues.remove(name)),
-            Some((first, &caller)) if *first > place && !self.stopping => self.sleep(caller),
+            Some((first, &call)) if *first > place && !self.stopping => self.sleep(call),
             Some(_) => {}
         }
     }
 
     pub(super) fn wake(&mut self, voter: usize, name: Name, place @ (ticket, lease): Place, mark: Token) {
         self.highest_token = self.highest_token.max(mark);
-        let Some(&caller) = self.queues.get(&name).and_then(|queue| queue.get(&place)) else {
+        let Some(&call) = self.queues.get(&name).and_then(|queue| queue.get(&place)) else {
             return self.links.send(voter, Op::Leave { name, lease, ticket }, Haste::Now);
         };
-        let Some(pending) = self.calls.get_mut(&caller) else { return };
+        let Some(pending) = self.calls.get_mut(call) else { return };
         pending.woken.insert(voter);
         if pending.woken.len() >= self.links.majority() {
-            self.begin(caller);
+            self.begin(call);
         }
     }
 
     /// A voter forgets a node's waiters when their connection ends.
     pub(super) fn register_waiters(&mut self, voter: usize) {
-        for (&(ticket, lease), caller) in self.queues.values().flatten() {
-            if let Some(Call::Acquire(acquire)) = self.calls.get(caller).map(|pending| &pending.call) {
+        for (&(ticket, lease), call) in self.queues.values().flatten() {
+            if let Some(Call::Acquire(acquire)) = self.calls.get(*call).map(|pending| &pending.call) {
                 let (name, owner) = (acquire.name.clone(), acquire.owner.clone());
                 self.links.send(voter, Op::Wait { name, lease, ticket, owner }, Haste::Now);
             }

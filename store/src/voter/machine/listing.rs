@@ -14,13 +14,14 @@ const MOST_WAITERS_OF_A_NAME: usize = 1000;
 const MOST_WAITERS: usize = 2000;
 
 impl Voter {
-    pub(super) fn list(&self, now: Moment, prefix: &str, after: Option<Name>, most: u32) -> Answer {
+    pub(super) fn list(&mut self, now: Moment, prefix: &str, after: Option<Name>, most: u32) -> Answer {
         let most = (most as usize).clamp(1, MOST_NAMES);
         let start = match after.as_deref() {
             Some(after) if after >= prefix => Bound::Excluded(after),
             _ => Bound::Included(prefix),
         };
-        let voted = self.state.names_from(start).map(|(name, _)| name).take(most + 1);
+        self.state.votes.settle();
+        let voted = self.state.votes.settled_from(start).map(|(name, _)| name).take(most + 1);
         let awaited = self.queues.names_from(start).take(most + 1);
         let names: BTreeSet<&Name> = voted.chain(awaited).filter(|name| name.starts_with(prefix)).collect();
 
@@ -39,7 +40,7 @@ impl Voter {
     }
 
     fn listed(&self, now: Moment, name: &Name) -> Listed {
-        let live = self.state.votes(name).iter().filter(|vote| vote.deadline > now);
+        let live = self.state.votes.of(name).iter().filter(|vote| vote.deadline > now);
         let votes: Vec<_> = live.map(|vote| vote.info(now)).collect();
         let waiters = self
             .queues

@@ -25,7 +25,7 @@ impl Voter {
             deployment: self.identity.deployment,
             roster: self.identity.roster.clone(),
             voting: self.is_voting(),
-            locks: self.state.locks() as u64,
+            locks: self.state.votes.len() as u64,
             waiters: self.queues.waiters() as u64,
         }
     }
@@ -43,7 +43,7 @@ impl Voter {
         for listed in page.names {
             for VoteInfo { lease, owner, ttl, left } in listed.votes {
                 let copy = Vote { lease, deadline: now + left, ttl, copied: true, owner };
-                let vote = match self.state.votes(&listed.name).iter().find(|vote| vote.lease == lease) {
+                let vote = match self.state.votes.of(&listed.name).iter().find(|vote| vote.lease == lease) {
                     Some(own) if own.deadline >= copy.deadline => continue,
                     Some(own) => Vote { copied: own.copied, ..copy },
                     None => copy,

@@ -1,5 +1,6 @@
 //! The voter as a state machine: requests and the time go in, records and events come out.
 
+mod covering;
 mod listing;
 mod membership;
 mod voting;
@@ -56,6 +57,8 @@ pub struct Voter {
     sessions: BTreeMap<SessionId, Session>,
     abandoned: HashSet<LeaseId>,
     abandoned_in_order: VecDeque<LeaseId>,
+    /// When to lift each cover, earliest first.
+    covered: VecDeque<(Moment, Name)>,
     /// Names on which a waiter may have become grantable.
     stirred: BTreeSet<Name>,
     output: Output,
@@ -73,6 +76,7 @@ impl Voter {
             sessions: BTreeMap::new(),
             abandoned: HashSet::new(),
             abandoned_in_order: VecDeque::new(),
+            covered: VecDeque::new(),
             stirred: BTreeSet::new(),
             output: Output::default(),
         };
@@ -156,13 +160,12 @@ impl Voter {
         self.send(session, self.status());
     }
 
-    /// Expires votes and sessions. Call it at [`Self::deadline`], after handling all input at hand.
+    /// Expires votes, covers and sessions. Call it at [`Self::deadline`], after handling all input at hand.
     pub fn tick(&mut self, now: Moment) {
+        self.lift_covers(now);
         for _ in 0..EXPIRIES_PER_TICK {
-            match self.state.next_expiry() {
-                Some((deadline, name)) if *deadline <= now => self.expire(now, &name.clone()),
-                _ => break,
-            }
+            let Some(name) = self.state.votes.next_expired(now) else { break };
+            self.expire(now, &name);
         }
         let quiet = self.sessions.iter().filter(|(_, open)| now - open.heard >= LIVENESS);
         for (session, heard) in quiet.map(|(&session, open)| (session, open.heard)).collect::<Vec<_>>() {
@@ -179,7 +182,7 @@ impl Voter {
         let sessions = self.sessions.iter().map(|(session, open)| {
             open.heard + if self.queues.silent.contains(session) { SESSION_LIMIT } else { LIVENESS }
         });
-        sessions.chain(self.state.next_expiry().map(|(deadline, _)| *deadline)).min()
+        sessions.chain(self.state.votes.deadline()).chain(self.covered.front().map(|(end, _)| *end)).min()
     }
 
     /// Takes all that has come of the calls since the last one.
@@ -194,7 +197,7 @@ impl Voter {
 
     /// Wakes the first waiter of a free name, or the waiters of the lease that has the vote.
     fn wake_grantable(&mut self, name: &Name) {
-        let votes = self.state.votes(name);
+        let votes = self.state.votes.of(name);
         let first_waiter = || self.queues.in_order(name).next().map(|(place, _)| place.lease);
         let Some(lease) = votes.first().map(|vote| vote.lease.id).or_else(first_waiter) else { return };
         if votes.iter().any(|vote| vote.lease.id != lease) {

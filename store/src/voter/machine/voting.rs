@@ -31,7 +31,7 @@ impl Voter {
             && first.lease != lease.id
             && ticket.is_none_or(|ticket| (first.ticket, first.lease) < (ticket, lease.id))
             // A lease that has a vote already is past the queue.
-            && self.state.votes(name).is_empty()
+            && self.state.votes.of(name).is_empty()
         {
             // The first waiter should have taken a free name, so its wake may have been lost.
             self.stir(name);
@@ -41,17 +41,22 @@ impl Voter {
         if lease.token <= mark {
             return Answer::LowToken { mark };
         }
+        let covered = self.is_covered(&ballot);
         if let Some(ticket) = ticket {
             self.queues.note_vote(name, Place { ticket, lease: lease.id, session }, lease.attempt);
+            if !covered {
+                self.cover(now, &ballot);
+            }
         }
         self.stir(name);
         self.install(now, ballot);
+        self.output.sync |= !covered;
         Answer::Yes
     }
 
     pub(super) fn renew(&mut self, now: Moment, name: Name, lease: Lease) -> Answer {
         self.expire(now, &name);
-        let Some(vote) = self.state.votes(&name).iter().find(|vote| vote.lease == lease && !vote.copied)
+        let Some(vote) = self.state.votes.of(&name).iter().find(|vote| vote.lease == lease && !vote.copied)
         else {
             let lacking = Answer::Lacking { mark: self.state.mark(&name) };
             return self.held_against(now, &name, lease.id).unwrap_or(lacking);
@@ -69,6 +74,7 @@ impl Voter {
             && self.held_against(now, &ballot.name, ballot.lease.id).is_none()
         {
             self.install(now, ballot);
+            self.output.sync = true;
         }
     }
 
@@ -97,26 +103,27 @@ impl Voter {
 
     /// Expiry is journalled like any removal, so that a reboot cannot revive a vote beside its successor.
     pub(super) fn expire(&mut self, now: Moment, name: &Name) {
-        if self.state.next_expiry().is_some_and(|(deadline, _)| *deadline <= now) {
+        if self.state.votes.deadline().is_some_and(|deadline| deadline <= now) {
             self.remove(name, |vote| vote.deadline <= now);
         }
     }
 
     pub(super) fn remove(&mut self, name: &Name, mut doomed: impl FnMut(&Vote) -> bool) {
-        let votes = self.state.votes(name).iter();
+        let votes = self.state.votes.of(name).iter();
         for attempt in votes.filter(|vote| doomed(vote)).map(|vote| vote.lease.attempt).collect::<Vec<_>>() {
             self.record(Record::Remove(name.clone(), attempt));
             self.stir(name);
         }
     }
 
+    /// The caller sees to it that no answer relies on the vote before it, or a cover for it, is on disk.
     fn install(&mut self, now: Moment, Ballot { name, lease, ttl, owner }: Ballot) {
         let vote = Vote { lease, deadline: now + ttl.duration(), ttl, copied: false, owner };
-        self.record_synced(Record::Put(name, vote));
+        self.record(Record::Put(name, vote));
     }
 
     fn held_against(&self, now: Moment, name: &str, lease: LeaseId) -> Option<Answer> {
-        let rivals = self.state.votes(name).iter().filter(|vote| vote.lease.id != lease);
+        let rivals = self.state.votes.of(name).iter().filter(|vote| vote.lease.id != lease);
         let rival = rivals.max_by_key(|vote| vote.lease.token)?.info(now);
         Some(Answer::Held { rival, last_ticket: self.queues.last_ticket(name) })
     }

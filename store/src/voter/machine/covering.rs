@@ -1,0 +1,50 @@
+//! Lets a contended lock pass from waiter to waiter without a sync for each.
+//!
+//! **Guarantee.** After a power cut, a voter refuses all that it would have refused with every vote on disk.
+//!
+//! **Mechanism.** With a waiter's vote it syncs a *cover*: a bound on the TTL and the token of the votes
+//! that may follow on that name. Those are journalled but not synced. A voter that reboots and finds a cover
+//! takes the name to be held by an unknown lease with that TTL and that token. The cover is lifted soon, by
+//! a sync that puts the votes themselves on disk.
+//!
+//! **Limit.** A voter that loses power under a cover cannot renew that name's lease. If a majority do, the
+//! lease ends at its deadline, as its holder expects when renewals fail.
+
+use std::time::Duration;
+
+use super::Voter;
+use crate::{
+    clock::Moment,
+    voter::{
+        Ballot, Token,
+        record::{Cover, Record},
+    },
+};
+
+const LIFETIME: Duration = Duration::from_millis(100);
+/// Tokens follow the wall clock in microseconds, so this is ample for a lifetime.
+const HEADROOM: u64 = 1_000_000;
+
+impl Voter {
+    pub(super) fn is_covered(&self, ballot: &Ballot) -> bool {
+        let covers = |cover: &Cover| {
+            ballot.ttl.duration() <= cover.ttl.duration() && ballot.lease.token <= cover.ceiling
+        };
+        self.state.covers.get(&ballot.name).is_some_and(covers)
+    }
+
+    pub(super) fn cover(&mut self, now: Moment, ballot: &Ballot) {
+        if !self.state.covers.contains_key(&ballot.name) {
+            self.covered.push_back((now + LIFETIME, ballot.name.clone()));
+        }
+        let ceiling = Token(ballot.lease.token.0 + HEADROOM).min(Token::MAX);
+        self.record_synced(Record::Cover(ballot.name.clone(), Some(Cover { ttl: ballot.ttl, ceiling })));
+    }
+
+    pub(super) fn lift_covers(&mut self, now: Moment) {
+        let due = self.covered.partition_point(|(end, _)| *end <= now);
+        for (_, name) in self.covered.drain(..due).collect::<Vec<_>>() {
+            self.record_synced(Record::Cover(name, None));
+        }
+    }
+}
