@@ -92,7 +92,8 @@ impl State {
 
     fn put(&mut self, name: Name, mut vote: Vote) {
         let mark = &mut self.marks[slot(&name)];
-        *mark = vote.lease.token.max(*mark);
+        // Mostly the token is the highest yet, and then the mark need not be fetched.
+        *mark = if vote.lease.token > self.highest { vote.lease.token } else { vote.lease.token.max(*mark) };
         self.highest = self.highest.max(vote.lease.token);
         if vote.owner != self.last_owner {
             self.last_owner = vote.owner;

@@ -37,9 +37,8 @@ impl Voter {
             self.stir(name);
             return Answer::Queued { last_ticket: self.queues.last_ticket(name) };
         }
-        let mark = self.state.mark(name);
-        if lease.token <= mark {
-            return Answer::LowToken { mark };
+        if lease.token <= self.state.highest_mark() && lease.token <= self.state.mark(name) {
+            return Answer::LowToken { mark: self.state.mark(name) };
         }
         let covered = self.is_covered(&ballot);
         if let Some(ticket) = ticket {
