@@ -64,7 +64,7 @@ impl Driver {
             Poll::Pending
         })
         .await;
-        self.storage.close();
+        self.storage.close(Moment::now(), self.voter);
     }
 
     /// Is ready when it is time to stop.

@@ -82,7 +82,8 @@ impl State {
             // It may have had successors.
             vote.copied |= covers.contains_key(name);
         });
-        // These stand in for any votes that were given under a cover and lost.
+        // These stand in for any votes that were given under a cover and lost. No caller can release them: a
+        // coordinator takes only random lease ids.
         for (name, Cover { ttl, ceiling }) in covers {
             let lease = Lease { id: LeaseId::default(), attempt: AttemptId(ceiling.0), token: ceiling };
             let owner = Owner::new_static("(unknown since a power cut)");

@@ -2,7 +2,7 @@
 
 use std::{io, path::Path, time::Duration};
 
-use super::{Output, Snapshot, State, record::FORMAT};
+use super::{Output, Snapshot, State, Voter, record::FORMAT};
 use crate::{
     clock::Moment,
     journal::{Journal, OpenError},
@@ -113,8 +113,8 @@ impl Storage {
         (self.snapshot, self.written, self.failure) = (None, now, Some(failure));
     }
 
-    pub fn close(self) {
-        if self.failure.is_none()
+    pub fn close(mut self, now: Moment, voter: Voter) {
+        if self.commit(now, &voter.stop())
             && let Err(cause) = self.journal.close()
         {
             tracing::error!("cannot close the voter's journal: {cause}");

@@ -110,6 +110,21 @@ fn hand_overs_under_a_cover_need_no_sync_and_still_bind_after_a_power_cut() {
 }
 
 #[test]
+fn a_lease_that_was_just_handed_over_is_renewed_after_a_clean_stop_and_a_reboot() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut storage, _) = Storage::open(dir.path()).unwrap();
+    let mut bench = Bench::new();
+    bench.ask(Question::Vote { ballot: ballot("a", lease(1, 10)), ticket: Some(Ticket(1)) });
+    assert!(storage.commit(bench.now, &Output { records: bench.journal, ..Output::default() }));
+    storage.close(bench.now, bench.voter);
+
+    let mut journal = Vec::new();
+    Snapshot::default().write_next(&Storage::open(dir.path()).unwrap().1, usize::MAX, &mut journal);
+    let mut rebooted = Bench::start(journal, "second", Moment::BOOT);
+    assert!(matches!(rebooted.renew(lease(1, 10)), Answer::Renewed { .. }));
+}
+
+#[test]
 fn a_token_must_pass_the_mark_even_after_a_release_and_a_reboot() {
     let mut bench = Bench::new();
     assert!(matches!(bench.vote(lease(1, 10)), Answer::Yes));
@@ -236,7 +251,7 @@ fn an_idle_journal_shrinks_to_its_live_votes_and_keeps_the_marks() {
     assert!(storage.commit(bench.now, &Output { records: bench.journal.clone(), ..Output::default() }));
     bench.pass(1000);
     while storage.maintain(bench.now, bench.voter.state()) {}
-    storage.close();
+    storage.close(bench.now, bench.voter);
 
     assert!(fs::metadata(dir.path().join("voter.journal")).unwrap().len() < 500);
     let (_, state) = Storage::open(dir.path()).unwrap();

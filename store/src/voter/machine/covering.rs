@@ -5,14 +5,14 @@
 //! **Mechanism.** With a waiter's vote it syncs a *cover*: a bound on the TTL and the token of the votes
 //! that may follow on that name. Those are journalled but not synced. A voter that reboots and finds a cover
 //! takes the name to be held by an unknown lease with that TTL and that token. The cover is lifted soon, by
-//! a sync that puts the votes themselves on disk.
+//! a sync that puts the votes themselves on disk, and so is every cover when the voter is stopped.
 //!
 //! **Limit.** A voter that loses power under a cover cannot renew that name's lease. If a majority do, the
 //! lease ends at its deadline, as its holder expects when renewals fail.
 
 use std::time::Duration;
 
-use super::Voter;
+use super::{Output, Voter};
 use crate::{
     clock::Moment,
     voter::{
@@ -39,6 +39,14 @@ impl Voter {
         }
         let ceiling = Token(ballot.lease.token.0 + HEADROOM).min(Token::MAX);
         self.record_synced(Record::Cover(ballot.name.clone(), Some(Cover { ttl: ballot.ttl, ceiling })));
+    }
+
+    /// Gives the last records. A cover left in the journal would make a planned reboot look like a power cut.
+    pub fn stop(mut self) -> Output {
+        if let Some(&(last, _)) = self.covered.back() {
+            self.lift_covers(last);
+        }
+        self.output
     }
 
     pub(super) fn lift_covers(&mut self, now: Moment) {
