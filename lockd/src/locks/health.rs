@@ -43,8 +43,9 @@ pub enum Problem {
     )]
     TwoDeployments(String, String),
     #[error(
-        "a majority of the voters have lost their data, so some locks that are held may be unknown. Restore \
-         it; or wait until every lease has expired, and start all voters with empty data directories"
+        "a majority of the voters have lost their data, so some locks that are held may be unknown. Give \
+         them their own directories back (never a backup); or wait until every lease has expired, and start \
+         all voters with empty data directories"
     )]
     DataLost,
 }

@@ -14,23 +14,26 @@ pub fn lease_text(lease: Lease) -> String {
     const_hex::encode([u128::from(lease.id).to_be_bytes(), proof.to_be_bytes()].as_flattened())
 }
 
+/// A made-up lease could name the vote that a voter keeps for an unknown holder, whose id is zero.
 pub fn lease(text: &str) -> Result<Lease, Error> {
     let mut halves = [[0; 16]; 2];
-    const_hex::decode_to_slice(text, halves.as_flattened_mut()).map_err(|_| {
+    let decoded = const_hex::decode_to_slice(text, halves.as_flattened_mut());
+    let [id, proof] = halves.map(u128::from_be_bytes);
+    let id = decoded.ok().and_then(|()| if_random(Uuid::from_u128(id))).ok_or_else(|| {
         Error::Invalid("the lease is not one that lockd gave; pass the `lease` of the grant unchanged".into())
     })?;
-    let [id, proof] = halves.map(u128::from_be_bytes);
-    Ok(Lease { id: id.into(), attempt: AttemptId((proof >> 64) as u64), token: Token(proof as u64) })
+    Ok(Lease { id, attempt: AttemptId((proof >> 64) as u64), token: Token(proof as u64) })
 }
 
 /// Two callers with one id would both get the lock, so ids that are plainly not random are refused.
 pub fn lease_id(text: &str) -> Result<LeaseId, Error> {
-    match Uuid::try_parse(text) {
-        Ok(id) if id.get_version() == Some(Version::Random) => Ok(id.as_u128().into()),
-        _ => {
-            Err(Error::Invalid("lease_id must be a random (version 4) UUID made for this one acquire".into()))
-        }
-    }
+    Uuid::try_parse(text).ok().and_then(if_random).ok_or_else(|| {
+        Error::Invalid("lease_id must be a random (version 4) UUID made for this one acquire".into())
+    })
+}
+
+fn if_random(id: Uuid) -> Option<LeaseId> {
+    (id.get_version() == Some(Version::Random)).then(|| id.as_u128().into())
 }
 
 /// Safe in a URL as it is, whatever the name.

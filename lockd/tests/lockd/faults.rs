@@ -65,6 +65,22 @@ async fn a_lease_won_on_two_voters_still_excludes_after_one_of_them_is_wiped() {
 }
 
 #[tokio::test]
+async fn when_a_majority_lose_their_disks_nothing_is_granted_and_no_backup_is_advised() {
+    let mut cluster = formed(3).await;
+    Http(cluster.http(0)).take("job").await;
+    for node in [1, 2] {
+        cluster.wipe(node);
+    }
+    for node in [1, 2] {
+        cluster.spawn(node).unwrap();
+    }
+    for node in 0..3 {
+        status_shows(cluster.grpc(node), "data is lost", |it| it.problem.contains("lost their data")).await;
+        Http(cluster.http(node)).acquire("job", json!({})).await.refused(503, "no_quorum", "never a backup");
+    }
+}
+
+#[tokio::test]
 async fn one_reachable_voter_of_three_grants_nothing_and_says_so_without_waiting() {
     for fail in [Cluster::kill, Cluster::freeze] {
         let mut cluster = formed(3).await;
@@ -79,6 +95,7 @@ async fn one_reachable_voter_of_three_grants_nothing_and_says_so_without_waiting
         );
         // Not `lost`: the lease may well be good.
         http.renew("held", &grant).await.refused(503, "no_quorum", "quorum");
+        http.get("/readyz").await.refused(503, "no_quorum", "1 of 3 voters can vote");
         http.get("/readyz").await.refused(503, "no_quorum", &cluster.resp(1).to_string());
 
         // The failed acquire has left no vote behind, or these two voters could not agree.

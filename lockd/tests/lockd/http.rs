@@ -173,6 +173,7 @@ async fn a_body_is_json_whatever_its_content_type_and_may_be_empty() {
 async fn a_bad_body_is_refused_with_its_cause_and_takes_nothing() {
     let (_cluster, http) = one_node().await;
     let long_owner = json!({ "owner": "x".repeat(257) }).to_string();
+    let made_up = json!({ "lease": "0".repeat(32) + &"f".repeat(32) }).to_string();
     for (action, body, cause) in [
         ("acquire", r#"{"ttl": 5000}"#, "unknown field `ttl`"),
         ("acquire", r#"{"ttl_ms": 5000"#, "JSON"),
@@ -193,6 +194,7 @@ async fn a_bad_body_is_refused_with_its_cause_and_takes_nothing() {
         ("renew", "", "missing field `lease`"),
         ("renew", r#"{"lease": "ours"}"#, "lease is not one"),
         ("release", r#"{"lease": ""}"#, "lease is not one"),
+        ("release", &made_up, "lease is not one"),
         ("release", r#"{"lease": "", "force": true}"#, "unknown field `force`"),
     ] {
         http.post(&format!("/v1/locks/job/{action}"), body).await.refused(400, "invalid", cause);

@@ -251,7 +251,8 @@ impl Coordinator {
     }
 
     fn why_no_quorum(&self) -> Problem {
-        let voting = self.membership.voting;
+        let voting =
+            if self.membership.roster.is_some() { self.membership.voting } else { willing(&self.links) };
         self.membership.problem.clone().unwrap_or_else(|| {
             let idle =
                 self.links.health().into_iter().enumerate().filter(|(voter, _)| !voting.contains(*voter));
@@ -273,6 +274,16 @@ impl Coordinator {
 
 fn all_are_on(links: &Links, roster: Option<&Roster>) -> bool {
     links.statuses().filter(|(_, status)| Some(&status.roster) == roster).count() == links.len()
+}
+
+/// Those who would vote under the latest roster, if a majority were on it.
+fn willing(links: &Links) -> Voters {
+    let fitting = links.statuses().filter(|(_, status)| status.roster.seats.len() == links.len());
+    let latest = fitting.clone().map(|(_, status)| &status.roster).max_by_key(|roster| roster.epoch);
+    fitting
+        .filter(|(_, status)| status.voting && Some(&status.roster) == latest)
+        .map(|(voter, _)| voter)
+        .collect()
 }
 
 fn working_roster(links: &Links) -> Option<Roster> {
