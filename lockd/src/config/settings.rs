@@ -45,7 +45,7 @@ pub struct Settings {
     pub threads: Option<NonZeroUsize>,
 
     /// The least severe messages to log [default: info]
-    #[arg(long, env = "LOCKD_LOG", value_name = "LEVEL")]
+    #[arg(long, env = "LOCKD_LOG", value_name = "LEVEL", ignore_case = true)]
     pub log: Option<Level>,
 
     /// A TOML file whose keys are the names of these flags
@@ -55,12 +55,21 @@ pub struct Settings {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(try_from = "String")]
 pub enum Level {
     Error,
     Warn,
     Info,
     Debug,
+}
+
+impl TryFrom<String> for Level {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        clap::ValueEnum::from_str(&text, true)
+            .map_err(|_| format!("{text:?} is not error, warn, info or debug"))
+    }
 }
 
 impl Settings {

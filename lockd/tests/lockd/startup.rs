@@ -52,12 +52,14 @@ pub async fn assert_refuses(process: &mut Process, cause: &str) {
 async fn a_flag_beats_a_variable_which_beats_the_file() {
     let bare = Bare::new();
     let (listen, apart) = (bare.ports.address(0), bare.ports.address(5));
-    let file = format!("listen = \"{listen}\"\ndir = \"by-file\"\npeers = [\"{listen}\"]\nthreads = 2\n");
+    let file = format!(
+        "listen = \"{listen}\"\ndir = \"by-file\"\npeers = [\"{listen}\"]\nthreads = 2\nlog = \"Info\"\n"
+    );
     fs::write(bare.dir.path().join("lockd.toml"), file).unwrap();
     bare.assert_serves(bare.command().args(["--config", "lockd.toml"]), 1, "by-file").await;
 
     let mut command = bare.command();
-    command.env("LOCKD_CONFIG", "lockd.toml").env("LOCKD_DIR", "by-variable");
+    command.env("LOCKD_CONFIG", "lockd.toml").env("LOCKD_DIR", "by-variable").env("LOCKD_LOG", "INFO");
     bare.assert_serves(command.env("LOCKD_HTTP_LISTEN", apart.to_string()), 5, "by-variable").await;
     bare.assert_serves(command.args(["--dir", "by-flag"]), 5, "by-flag").await;
     bare.assert_serves(bare.command().env("LOCKD_LISTEN", listen.to_string()), 1, "lockd-data").await;
@@ -70,6 +72,8 @@ async fn a_bad_config_file_is_refused_with_its_cause() {
         (Some("lisen = \"127.0.0.1:1\""), "lisen"),
         (Some("dir = \"a\"\nthreads = "), "line 2"),
         (Some("peers = [7400]"), "list of addresses"),
+        (Some("log = \"loud\""), "not error, warn, info or debug"),
+        (Some("dir = \"\""), "`dir` is empty"),
     ] {
         let bare = Bare::new();
         text.inspect(|text| fs::write(bare.dir.path().join("lockd.toml"), text).unwrap());
