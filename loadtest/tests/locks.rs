@@ -55,11 +55,19 @@ fn a_service_that_is_down_gives_errors_and_a_failing_status() {
 
 #[test]
 fn a_target_against_a_missing_peer_is_not_called_met() {
-    let args = "compare locks --rows one-node,memory --held 2000 --rounds 1 --threads 1 --seconds 1 --json";
+    let args = "compare locks --rows one-node --rounds 1 --threads 1 --seconds 1 --json";
     let report = succeed(loadtest(args).env("PATH", tempfile::tempdir().unwrap().path()));
-    let (speed, memory) = (&report["rows"][0], &report["rows"][1]);
+    let speed = &report["rows"][0];
     assert_clean_work(&speed["entries"][0]["figures"]);
     assert_eq!([&speed["checks"][0]["verdict"], &speed["checks"][1]["verdict"]], ["met", "not_measured"]);
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "resident memory is read from /proc")]
+fn the_memory_of_held_locks_is_measured() {
+    let args = "compare locks --rows memory --held 2000 --rounds 1 --threads 1 --seconds 1 --json";
+    let report = succeed(loadtest(args).env("PATH", tempfile::tempdir().unwrap().path()));
+    let memory = &report["rows"][0];
     assert!(memory["entries"][0]["figures"]["bytes_per_lock"].as_f64().unwrap() > 0.0, "{memory}");
 }
 

@@ -12,9 +12,10 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::sdk::{connect, until_queued};
-
-const LOCKD: &str = env!("CARGO_BIN_EXE_lockd");
+use crate::{
+    api::LOCKD,
+    sdk::{connect, until_queued},
+};
 
 /// A job whose grandchild ignores SIGTERM and writes to `events`, for at most about a minute.
 const STUBBORN: &str = "(trap '' TERM; i=0; while [ $((i+=1)) -lt 3000 ]; do echo tick >> events; sleep 0.02; done) & \

@@ -13,7 +13,8 @@ use futures_util::{FutureExt, future::join_all};
 use lockd::testing::{Cluster, Direction, Node, PATIENCE, Relay, eventually};
 use tokio::time::{sleep, timeout};
 
-const LOCKD: &str = env!("CARGO_BIN_EXE_lockd");
+use crate::api::LOCKD;
+
 /// Longer than any test waits, so a lock with this TTL that comes free was released.
 const LONG: Duration = Duration::from_secs(600);
 

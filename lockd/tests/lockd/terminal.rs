@@ -12,7 +12,7 @@ use std::{
 use lockd::testing::{Process, poll_until};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
-use crate::cli::Bench;
+use crate::{api::LOCKD, cli::Bench};
 
 struct Shell {
     keyboard: File,
@@ -29,7 +29,7 @@ impl Shell {
         // The first terminal that a session's leader opens becomes its controlling one.
         let mut command = bench.command("setsid");
         command.args(["sh", "-c", &format!("exec sh -i <>{device} >&0 2>&0")]);
-        let process = bench.spawn(command.env("LOCKD", env!("CARGO_BIN_EXE_lockd")).env_remove("ENV"));
+        let process = bench.spawn(command.env("LOCKD", LOCKD).env_remove("ENV"));
 
         let (keyboard, screen) = (File::from(master), Arc::new(Mutex::new(String::new())));
         let (mut output, shown) = (keyboard.try_clone()?, screen.clone());
