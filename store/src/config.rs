@@ -7,22 +7,97 @@ use std::{
     str::FromStr,
 };
 
-use crate::resp::split_words;
+use crate::{
+    keyspace::{Eviction, Packing},
+    resp::split_words,
+    server::Notifications,
+};
 
-/// How a store node runs.
+/// How a store node runs. The fields have the names of Redis's directives.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     /// The RESP address: `bind` and `port`.
     pub listen: SocketAddr,
     /// The data directory: `dir`.
     pub dir: PathBuf,
-    /// The most connections, coordinators' aside: `maxclients`.
-    pub max_clients: usize,
+    pub(crate) max_clients: usize,
+    pub(crate) databases: usize,
+    pub(crate) requirepass: String,
+    pub(crate) protected_mode: bool,
+    pub(crate) timeout: u64,
+    pub(crate) tcp_keepalive: u64,
+    pub(crate) packing: Packing,
+    pub(crate) eviction: Eviction,
+    pub(crate) maxmemory_clients: Share,
+    pub(crate) client_query_buffer_limit: usize,
+    pub(crate) output_limits: OutputLimits,
+    pub(crate) notifications: Notifications,
+    pub(crate) tracking_table_max_keys: usize,
+    pub(crate) slowlog_log_slower_than: i64,
+    pub(crate) slowlog_max_len: usize,
+    /// In milliseconds.
+    pub(crate) busy_reply_threshold: u64,
+    /// The most that all scripts and functions together may allocate.
+    pub(crate) script_max_memory: usize,
+}
+
+/// An amount of memory, or a part of `maxmemory`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Bytes(usize),
+    Percent(usize),
+}
+
+impl Share {
+    pub fn of(self, maxmemory: usize) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Percent(percent) => maxmemory / 100 * percent,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OutputLimit {
+    pub hard: usize,
+    pub soft: usize,
+    pub soft_seconds: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutputLimits {
+    pub normal: OutputLimit,
+    pub replica: OutputLimit,
+    pub pubsub: OutputLimit,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { listen: (Ipv4Addr::LOCALHOST, 6379).into(), dir: ".".into(), max_clients: 10_000 }
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 6379).into(),
+            dir: ".".into(),
+            max_clients: 10_000,
+            databases: 16,
+            requirepass: String::new(),
+            protected_mode: true,
+            timeout: 0,
+            tcp_keepalive: 300,
+            packing: Packing::default(),
+            eviction: Eviction::default(),
+            maxmemory_clients: Share::Bytes(0),
+            client_query_buffer_limit: 1 << 30,
+            output_limits: OutputLimits {
+                normal: OutputLimit::default(),
+                replica: OutputLimit { hard: 256 << 20, soft: 64 << 20, soft_seconds: 60 },
+                pubsub: OutputLimit { hard: 32 << 20, soft: 8 << 20, soft_seconds: 60 },
+            },
+            notifications: Notifications::default(),
+            tracking_table_max_keys: 1_000_000,
+            slowlog_log_slower_than: 10_000,
+            slowlog_max_len: 128,
+            busy_reply_threshold: 5000,
+            script_max_memory: 1 << 30,
+        }
     }
 }
 
@@ -38,6 +113,11 @@ pub enum ConfigError {
 }
 
 impl Config {
+    /// The defaults, at this address and in this directory.
+    pub fn new(listen: SocketAddr, dir: PathBuf) -> Self {
+        Self { listen, dir, ..Self::default() }
+    }
+
     /// Reads the arguments that follow the program's name.
     pub fn from_args(args: &[String]) -> Result<Self, ConfigError> {
         let mut config = Self::default();

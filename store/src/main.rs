@@ -38,6 +38,7 @@ async fn serve(args: &[String]) -> Result<(), Box<dyn Error>> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        () = store.stopped() => {}
     }
     tracing::info!("stopping");
     Ok(())

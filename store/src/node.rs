@@ -1,19 +1,18 @@
-//! Starts and stops one store node: its directory, its voter's thread and its server's thread.
+//! Starts and stops one store node: its directory, and the threads of its voter, its acceptor and its server.
 
 use std::{
     io,
     net::{self, SocketAddr},
-    sync::Arc,
     thread::{self, JoinHandle},
 };
 
-use tokio::{net::TcpListener, sync::oneshot};
+use tokio::{net::TcpListener, sync::watch};
 
 use crate::{
     Config,
     directory::{Directory, DirectoryError},
     journal::OpenError,
-    server::{self, Facts},
+    server::{self, Intercom, Server},
     voter::driver::Driver,
 };
 
@@ -42,10 +41,15 @@ pub enum StartError {
 const DAMAGE_ADVICE: &str = ". Move the file away and start again: a voter with peers copies their votes. \
     A lone voter forgets its locks, so first wait until every lease has expired";
 
+/// Scripts recurse on it.
+const SERVER_STACK: usize = 16 << 20;
+
 /// A running node. Dropping it stops the node, and waits until its journal is closed.
 pub struct Store {
     address: SocketAddr,
-    stop: Option<oneshot::Sender<()>>,
+    server: Intercom,
+    /// Never sent to: it is closed when the server ends.
+    running: watch::Receiver<()>,
     threads: Vec<JoinHandle<()>>,
     _directory: Directory,
 }
@@ -58,20 +62,42 @@ impl Store {
         let listener = net::TcpListener::bind(config.listen).map_err(listen)?;
         let address = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(listen)?;
         let (voter, door) = Driver::open(&config.dir).map_err(StartError::Journal)?;
-        let facts = Arc::new(Facts::new(address.port(), config.max_clients, door));
+        let config = Config { listen: address, ..config.clone() };
 
-        // The voter stops when the server's end drops the door.
-        let (stop, stopped) = oneshot::channel();
-        let serve = async move {
-            let listener = TcpListener::from_std(listener).expect("a fresh runtime takes a listener");
-            tokio::select! {
-                () = server::accept(listener, facts) => {}
-                _ = stopped => {}
+        // The acceptor stops with the server, and the voter when both have dropped its door.
+        let ((alive, running), (started, start), server_door) =
+            (watch::channel(()), std::sync::mpsc::channel(), door.clone());
+        let serve = move || {
+            let _alive = alive;
+            match Server::new(config, server_door) {
+                Ok((mut server, intercom)) => {
+                    let _ = started.send(Ok(intercom));
+                    server.run();
+                }
+                Err(cause) => drop(started.send(Err(cause))),
             }
         };
-        let threads = [spawn("store", serve), spawn("voter", voter.run())];
-        let threads = threads.into_iter().collect::<io::Result<_>>().map_err(StartError::Threads)?;
-        Ok(Self { address, stop: Some(stop), threads, _directory: directory })
+        let threads = || {
+            let serving =
+                thread::Builder::new().name("store".into()).stack_size(SERVER_STACK).spawn(serve)?;
+            let server = start.recv().map_err(io::Error::other)??;
+            let (intercom, mut ended) = (server.clone(), running.clone());
+            let accept = async move {
+                let listener = TcpListener::from_std(listener).expect("a fresh runtime takes a listener");
+                tokio::select! {
+                    () = server::accept(listener, intercom, door) => {}
+                    _ = ended.changed() => {}
+                }
+            };
+            Ok((server, vec![serving, spawn("acceptor", accept)?, spawn("voter", voter.run())?]))
+        };
+        let (server, threads) = threads().map_err(StartError::Threads)?;
+        Ok(Self { address, server, running, threads, _directory: directory })
+    }
+
+    /// Waits until a client has stopped the node with `SHUTDOWN`.
+    pub async fn stopped(&self) {
+        let _ = self.running.clone().changed().await;
     }
 
     /// Where it listens for RESP.
@@ -82,7 +108,7 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        self.stop = None;
+        self.server.stop();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }

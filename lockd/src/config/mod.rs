@@ -56,7 +56,7 @@ impl Config {
                 resolve(&apart(&settings.resp_listen, RESP_OFFSET).map_err(|cause| anyhow!(cause))?)?;
             let dir = settings.dir.clone().unwrap_or_else(|| "lockd-data".into());
             ensure!(!dir.as_os_str().is_empty(), "`dir` is empty; name a directory, or leave the key out");
-            Some(lockd_store::Config { listen, dir, ..lockd_store::Config::default() })
+            Some(lockd_store::Config::new(listen, dir))
         } else {
             None
         };

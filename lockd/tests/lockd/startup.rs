@@ -160,7 +160,7 @@ async fn a_node_behind_a_forwarded_port_advertises_it_and_another_sets_its_resp_
 
 fn start_store(dir: &TempDir, ports: &Ports) -> Store {
     let (listen, dir) = (ports.address(0), dir.path().into());
-    Store::start(&lockd_store::Config { listen, dir, ..lockd_store::Config::default() }).unwrap()
+    Store::start(&lockd_store::Config::new(listen, dir)).unwrap()
 }
 
 /// Nodes that embed no voter.

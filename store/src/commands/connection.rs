@@ -1,91 +1,151 @@
 //! Commands about the connection itself.
 
-use super::{Call, Outcome, Refusal, introspection::REDIS_VERSION, quote, wrong_arity};
+use super::{Command, Outcome, SYNTAX, flags::*, parse, quote, wrong_arity};
 use crate::{
-    resp::{Protocol, parse_integer},
-    server::Next,
+    resp::{Args, Protocol, Replies, parse_integer},
+    server::{Ending, REDIS_VERSION, Server},
     voter::PROTOCOL_VERSION,
 };
 
-pub fn ping(call: &mut Call<'_>) -> Outcome {
-    match call.args.len() {
-        1 => call.reply.status("PONG"),
-        2 => call.reply.bulk(&call.args[1]),
-        _ => return Err(wrong_arity("ping")),
+const HANDSHAKE: Flags = NOSCRIPT | LOADING | STALE | FAST | NO_AUTH | ALLOW_BUSY;
+
+pub const COMMANDS: &[Command] = &[
+    Command::server("auth", -2, HANDSHAKE | SKIP_MONITOR | SKIP_SLOWLOG, auth),
+    Command::server("echo", 2, LOADING | STALE | FAST, echo),
+    Command::server("hello", -1, HANDSHAKE | SKIP_MONITOR | SKIP_SLOWLOG, hello),
+    Command::server("ping", -1, FAST | SUBSCRIBED, ping),
+    Command::server("quit", -1, HANDSHAKE | UNQUEUED | SUBSCRIBED, quit),
+    Command::server("reset", 1, HANDSHAKE | UNQUEUED | SUBSCRIBED, reset),
+    Command::server("select", 2, LOADING | STALE | FAST, select),
+    Command::server("voter", 2, ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY, voter),
+];
+
+fn ping(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    match (args.len(), args.get(1)) {
+        (3.., _) => return Err(wrong_arity("ping")),
+        (_, word) if !reply.is_resp3() && server.client().is_subscribed() => {
+            reply.bulks([b"pong", word.unwrap_or_default()])
+        }
+        (_, Some(word)) => reply.bulk(word),
+        (_, None) => reply.raw(b"+PONG\r\n"),
     }
     Ok(())
 }
 
-pub fn echo(call: &mut Call<'_>) -> Outcome {
-    call.reply.bulk(&call.args[1]);
+fn echo(_: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    reply.bulk(&args[1]);
     Ok(())
 }
 
-pub fn quit(call: &mut Call<'_>) -> Outcome {
-    call.client.next = Next::Close;
-    call.reply.ok();
+fn quit(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
+    server.end(server.current, Ending::AfterReplies);
+    reply.ok();
+    Ok(())
+}
+
+fn reset(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
+    server.drop_roles(server.current);
+    let authenticated = server.config.requirepass.is_empty();
+    let client = server.client_mut();
+    (client.name, client.authenticated, client.no_evict) = (Vec::new(), authenticated, false);
+    (server.keys.selected, reply.protocol) = (0, Protocol::Resp2);
+    reply.status("RESET");
+    Ok(())
+}
+
+/// A database's number.
+pub fn database(keys: &crate::keyspace::Keyspace, number: i64) -> Outcome<usize> {
+    i32::try_from(number)
+        .map_err(|_| "ERR value is out of range, value must between -2147483648 and 2147483647")?;
+    usize::try_from(number)
+        .ok()
+        .filter(|&db| db < keys.dbs().len())
+        .ok_or_else(|| "ERR DB index is out of range".into())
+}
+
+fn select(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    server.keys.selected = database(&server.keys, parse::integer(&args[1])?)?;
+    reply.ok();
     Ok(())
 }
 
 /// Hands the connection to the voter, which writes the reply.
-pub fn voter(call: &mut Call<'_>) -> Outcome {
-    if parse_integer(&call.args[1]) != Some(PROTOCOL_VERSION) {
-        let asked = quote(&call.args[1]);
-        return Err(format!("VOTER this voter speaks protocol {PROTOCOL_VERSION}, not {asked}").into());
+fn voter(server: &mut Server, args: Args<'_>, _: &mut Replies) -> Outcome {
+    if parse_integer(&args[1]) != Some(PROTOCOL_VERSION) {
+        return Err(
+            format!("VOTER this voter speaks protocol {PROTOCOL_VERSION}, not {}", quote(&args[1])).into()
+        );
     }
-    call.client.next = Next::Voter;
+    server.end(server.current, Ending::ToVoter);
     Ok(())
 }
 
-pub fn hello(call: &mut Call<'_>) -> Outcome {
-    let protocol = match call.args.get(1).map(parse_integer) {
-        None => call.reply.protocol,
+fn auth(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    match args.len() {
+        2 if server.config.requirepass.is_empty() => {
+            Err("ERR AUTH <password> called without any password configured \
+            for the default user. Are you sure your configuration is correct?"
+                .into())
+        }
+        2 => log_in(server, b"default", &args[1]),
+        3 => log_in(server, &args[1], &args[2]),
+        _ => Err(SYNTAX.into()),
+    }?;
+    reply.ok();
+    Ok(())
+}
+
+fn log_in(server: &mut Server, user: &[u8], password: &[u8]) -> Outcome {
+    let wanted = server.config.requirepass.as_bytes();
+    if user != b"default" || !(wanted.is_empty() || constant_time_eq::constant_time_eq(wanted, password)) {
+        return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
+    }
+    server.client_mut().authenticated = true;
+    Ok(())
+}
+
+pub fn checked_name(name: &[u8]) -> Outcome<Vec<u8>> {
+    if !name.iter().all(u8::is_ascii_graphic) {
+        return Err("ERR Client names cannot contain spaces, newlines or special characters.".into());
+    }
+    Ok(name.to_vec())
+}
+
+fn hello(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    let protocol = match args.get(1).map(parse_integer) {
+        None => reply.protocol,
         Some(Some(2)) => Protocol::Resp2,
         Some(Some(3)) => Protocol::Resp3,
         Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
         Some(None) => return Err("ERR Protocol version is not an integer or out of range".into()),
     };
-    let mut options = call.args.from(2);
+    let (mut options, mut name) = (args.from(2), None);
     while let Some(option) = options.next() {
-        match options.next() {
-            Some(name) if option.eq_ignore_ascii_case(b"setname") => call.client.name = client_name(name)?,
-            _ => return Err(format!("ERR Syntax error in HELLO option '{}'", quote(option)).into()),
+        let wrong = || format!("ERR Syntax error in HELLO option '{}'", quote(option));
+        match parse::keyword(option).as_bytes() {
+            b"auth" => {
+                let (user, password) = options.next().zip(options.next()).ok_or_else(wrong)?;
+                log_in(server, user, password)?;
+            }
+            b"setname" => name = Some(checked_name(options.next().ok_or_else(wrong)?)?),
+            _ => return Err(wrong().into()),
         }
     }
-    let reply = &mut *call.reply;
+    if !server.is_authenticated() {
+        return Err("NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO AUTH \
+            <user> <pass> option can be used to authenticate the client and select the RESP protocol version at the same time"
+            .into());
+    }
+    if let Some(name) = name {
+        server.client_mut().name = name;
+    }
     reply.protocol = protocol;
     reply.map(7);
     ["server", "redis", "version", REDIS_VERSION, "proto"].into_iter().for_each(|word| reply.bulk(word));
     reply.integer(if protocol == Protocol::Resp3 { 3 } else { 2 });
     reply.bulk("id");
-    reply.integer(call.client.id);
+    reply.integer(server.client().id);
     ["mode", "standalone", "role", "master", "modules"].into_iter().for_each(|word| reply.bulk(word));
     reply.array(0);
     Ok(())
-}
-
-pub fn client_id(call: &mut Call<'_>) -> Outcome {
-    call.reply.integer(call.client.id);
-    Ok(())
-}
-
-pub fn client_getname(call: &mut Call<'_>) -> Outcome {
-    match &call.client.name {
-        Some(name) => call.reply.bulk(name),
-        None => call.reply.null(),
-    }
-    Ok(())
-}
-
-pub fn client_setname(call: &mut Call<'_>) -> Outcome {
-    call.client.name = client_name(&call.args[2])?;
-    call.reply.ok();
-    Ok(())
-}
-
-fn client_name(name: &[u8]) -> Result<Option<Vec<u8>>, Refusal> {
-    if !name.iter().all(u8::is_ascii_graphic) {
-        return Err("ERR Client names cannot contain spaces, newlines or special characters.".into());
-    }
-    Ok((!name.is_empty()).then(|| name.to_vec()))
 }

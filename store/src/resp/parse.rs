@@ -1,14 +1,16 @@
 //! Finds commands in a client's bytes without copying them.
 
-use std::ops::{Index, Range};
+use std::{mem, ops::Range};
 
-use super::split_words;
+use super::{Args, split_words};
 
 /// The longest inline command or length line.
 const MOST_LINE: usize = 64 << 10;
 /// The longest argument.
-const MOST_BULK: usize = 512 << 20;
+pub const MOST_BULK: usize = 512 << 20;
 const MOST_ARGS: i64 = i32::MAX as i64;
+/// The most commands in a batch.
+pub const BATCH: usize = 32;
 
 /// Input that cannot be a command. The texts are Redis's.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,83 +27,94 @@ pub enum ProtocolError {
     Quotes,
 }
 
-/// The words of one command; the first is its name.
-#[derive(Clone, Copy)]
-pub struct Args<'a> {
-    input: &'a [u8],
-    words: &'a [Range<usize>],
-}
-
-impl<'a> Args<'a> {
-    pub fn len(self) -> usize {
-        self.words.len()
-    }
-
-    pub fn get(self, at: usize) -> Option<&'a [u8]> {
-        self.words.get(at).map(|word| &self.input[word.clone()])
-    }
-
-    /// The words from `first` on.
-    pub fn from(self, first: usize) -> impl Iterator<Item = &'a [u8]> {
-        self.words.iter().skip(first).map(|word| &self.input[word.clone()])
-    }
-}
-
-impl Index<usize> for Args<'_> {
-    type Output = [u8];
-
-    fn index(&self, at: usize) -> &[u8] {
-        &self.input[self.words[at].clone()]
-    }
-}
-
-/// Remembers how far it got, so that a command arriving in pieces is read once.
+/// Finds a batch of commands at a time, so that their keys can be fetched from memory together.
 #[derive(Default)]
 pub struct Parser {
     words: Vec<Range<usize>>,
-    /// The words that the unfinished command still lacks, and where the next begins.
+    /// Where each command of the batch ends, in `words` and in the input.
+    ends: Vec<(usize, usize)>,
+    /// The words that an unfinished command still lacks, and where the next begins. With these, a long
+    /// command that arrives in pieces is read once.
     missing: usize,
     at: usize,
 }
 
 impl Parser {
-    /// Returns the command at the front of `input` and its length in bytes. Until then, each call must
-    /// pass the same bytes and more. A blank line is a command of no words.
-    pub fn parse<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Option<(Args<'a>, usize)>, ProtocolError> {
+    /// Finds the commands at the front of `input`, and says whether there are any. Until there are, each
+    /// call must pass the same bytes and more. A blank line is a command of no words.
+    ///
+    /// A caller may stop after any command of the batch, and pass the rest of the input again.
+    pub fn parse(&mut self, input: &mut [u8]) -> Result<bool, ProtocolError> {
+        self.ends.clear();
         if self.missing == 0 {
             self.words.clear();
-            self.words.shrink_to(1024);
-            match input.first() {
-                None => return Ok(None),
-                Some(b'*') => {
-                    let Some((count, end)) = length_line(input, ProtocolError::ArrayLength)? else {
-                        return Ok(None);
-                    };
-                    if count > MOST_ARGS {
-                        return Err(ProtocolError::ArrayLength);
-                    }
-                    (self.missing, self.at) = (count.max(0) as usize, end);
-                }
-                Some(_) => {
-                    let Some(end) = memchr::memchr(b'\n', &input[..input.len().min(MOST_LINE)]) else {
-                        return if input.len() < MOST_LINE { Ok(None) } else { Err(ProtocolError::LongLine) };
-                    };
-                    split_words(&mut input[..end], &mut self.words).map_err(|_| ProtocolError::Quotes)?;
-                    self.at = end + 1;
-                }
+            self.words.shrink_to(4096);
+            self.at = 0;
+            // Its quotes are resolved in place, so it can be read only once, and so only first.
+            if input.first().is_some_and(|&first| first != b'*') {
+                return self.parse_inline(input);
             }
         }
+        loop {
+            match self.parse_array(input) {
+                Ok(true) => self.ends.push((self.words.len(), self.at)),
+                unfinished if self.ends.is_empty() => return unfinished,
+                _ => break,
+            }
+            if self.ends.len() == BATCH {
+                break;
+            }
+        }
+        self.missing = 0;
+        Ok(true)
+    }
+
+    /// The commands found, each with the length of the input up to its end.
+    #[inline]
+    pub fn batch<'a>(&'a self, input: &'a [u8]) -> impl ExactSizeIterator<Item = (Args<'a>, usize)> {
+        let mut first = 0;
+        self.ends.iter().map(move |&(last, end)| {
+            (Args { input, words: &self.words[mem::replace(&mut first, last)..last] }, end)
+        })
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.words.capacity() * size_of::<Range<usize>>()
+    }
+
+    fn parse_inline(&mut self, input: &mut [u8]) -> Result<bool, ProtocolError> {
+        let Some(end) = memchr::memchr(b'\n', &input[..input.len().min(MOST_LINE)]) else {
+            return if input.len() < MOST_LINE { Ok(false) } else { Err(ProtocolError::LongLine) };
+        };
+        split_words(&mut input[..end], &mut self.words).map_err(|_| ProtocolError::Quotes)?;
+        self.ends.push((self.words.len(), end + 1));
+        Ok(true)
+    }
+
+    #[inline]
+    fn parse_array(&mut self, input: &[u8]) -> Result<bool, ProtocolError> {
+        if self.missing == 0 {
+            let rest @ [b'*', ..] = &input[self.at..] else { return Ok(false) };
+            let Some((count, length)) = length_line(rest, ProtocolError::ArrayLength)? else {
+                return Ok(false);
+            };
+            if count > MOST_ARGS {
+                return Err(ProtocolError::ArrayLength);
+            }
+            (self.missing, self.at) = (count.max(0) as usize, self.at + length);
+        }
         while self.missing > 0 {
-            let Some(word) = parse_bulk(&input[self.at..], MOST_BULK)? else { return Ok(None) };
+            let Some(word) = parse_bulk(&input[self.at..], MOST_BULK)? else { return Ok(false) };
             self.words.push(self.at + word.start..self.at + word.end);
             self.at += word.end + 2;
             self.missing -= 1;
         }
-        Ok(Some((Args { input, words: &self.words }, self.at)))
+        Ok(true)
     }
 }
 
 /// Finds the payload of the bulk string at the front of `input`, once it and its line end are all there.
+#[inline]
 pub fn parse_bulk(input: &[u8], most: usize) -> Result<Option<Range<usize>>, ProtocolError> {
     match input.first() {
         None => return Ok(None),
@@ -115,8 +128,16 @@ pub fn parse_bulk(input: &[u8], most: usize) -> Result<Option<Range<usize>>, Pro
 }
 
 /// Reads a type byte, a number and a line end. Returns the number and the line's length.
+#[inline]
 fn length_line(input: &[u8], invalid: ProtocolError) -> Result<Option<(i64, usize)>, ProtocolError> {
     const LONGEST: usize = "*-9223372036854775808\r".len();
+    match *input {
+        [_, ones @ b'0'..=b'9', b'\r', _, ..] => return Ok(Some(((ones - b'0').into(), 4))),
+        [_, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', _, ..] => {
+            return Ok(Some((((tens - b'0') * 10 + (ones - b'0')).into(), 5)));
+        }
+        _ => {}
+    }
     match input.iter().take(LONGEST).position(|&byte| byte == b'\r') {
         Some(end) if end + 1 < input.len() => {
             Ok(Some((parse_integer(&input[1..end]).ok_or(invalid)?, end + 2)))
@@ -127,6 +148,7 @@ fn length_line(input: &[u8], invalid: ProtocolError) -> Result<Option<(i64, usiz
 }
 
 /// Reads an integer in the one spelling that Redis accepts: no sign but `-`, no spaces, no leading zeros.
+#[inline]
 pub fn parse_integer(text: &[u8]) -> Option<i64> {
     let (digits, sign) = match text {
         [b'0'] => return Some(0),
@@ -154,8 +176,13 @@ mod tests {
         let (mut parser, mut input, mut commands) = (Parser::default(), Vec::new(), Vec::new());
         for piece in bytes.chunks(piece) {
             input.extend(piece);
-            while let Some((args, length)) = parser.parse(&mut input)? {
-                commands.push(args.from(0).map(<[u8]>::to_vec).collect());
+            while parser.parse(&mut input)? {
+                let mut length = 0;
+                // Stopping short of the batch's end must lose nothing.
+                for (args, end) in parser.batch(&input).take(3) {
+                    commands.push(args.from(0).map(<[u8]>::to_vec).collect());
+                    length = end;
+                }
                 input.drain(..length);
             }
         }

@@ -1,5 +1,7 @@
 //! Writes replies in the protocol version that the client chose.
 
+use super::DoubleText;
+
 /// A version of RESP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -16,80 +18,179 @@ pub struct Replies {
 }
 
 impl Replies {
+    pub fn new(protocol: Protocol) -> Self {
+        Self { bytes: Vec::new(), protocol }
+    }
+
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    #[inline]
+    pub fn is_resp3(&self) -> bool {
+        self.protocol == Protocol::Resp3
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.bytes.capacity()
     }
 
     /// Empties the buffer, and gives back what a big reply made it grow by.
     pub fn clear(&mut self) {
         self.bytes.clear();
-        self.bytes.shrink_to(64 << 10);
+        self.bytes.shrink_to(1 << 20);
     }
 
+    pub fn take_bytes(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.bytes)
+    }
+
+    /// Takes back all that was written since there were `len` bytes.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(len);
+    }
+
+    /// Appends replies that are encoded already.
+    #[inline]
+    pub fn raw(&mut self, encoded: &[u8]) {
+        self.bytes.extend_from_slice(encoded);
+    }
+
+    #[inline]
     pub fn ok(&mut self) {
-        self.status("OK");
+        self.raw(b"+OK\r\n");
     }
 
-    pub fn status(&mut self, text: &'static str) {
-        self.line(b'+', text.as_bytes());
+    pub fn status(&mut self, text: impl AsRef<[u8]>) {
+        self.one_line(b'+', text.as_ref());
     }
 
-    /// `text` begins with the error's code. It may quote the client, so line ends become spaces.
-    pub fn error(&mut self, text: &str) {
-        self.line(b'-', text.replace(['\r', '\n'], " ").as_bytes());
+    /// `text` begins with the error's code.
+    pub fn error(&mut self, text: impl AsRef<[u8]>) {
+        self.one_line(b'-', text.as_ref());
     }
 
+    #[inline]
     pub fn integer(&mut self, value: i64) {
-        self.number(b':', value);
+        match usize::try_from(value) {
+            Ok(count) => self.count(count),
+            Err(_) => self.line(b':', itoa::Buffer::new().format(value).as_bytes()),
+        }
     }
 
+    /// An integer reply.
+    #[inline]
+    pub fn count(&mut self, count: usize) {
+        self.header(b':', count);
+    }
+
+    #[inline]
     pub fn bulk(&mut self, value: impl AsRef<[u8]>) {
         let value = value.as_ref();
-        self.number(b'$', value.len());
-        self.bytes.extend_from_slice(value);
-        self.bytes.extend_from_slice(b"\r\n");
+        self.bytes.reserve(value.len() + 16);
+        self.header(b'$', value.len());
+        self.raw(value);
+        self.raw(b"\r\n");
+    }
+
+    #[inline]
+    pub fn bulk_or_null(&mut self, value: Option<impl AsRef<[u8]>>) {
+        match value {
+            Some(value) => self.bulk(value),
+            None => self.null(),
+        }
+    }
+
+    pub fn bulk_integer(&mut self, value: impl itoa::Integer) {
+        self.bulk(itoa::Buffer::new().format(value));
+    }
+
+    /// An array of strings.
+    pub fn bulks(&mut self, values: impl IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>) {
+        let values = values.into_iter();
+        self.array(values.len());
+        values.for_each(|value| self.bulk(value));
+    }
+
+    #[inline]
+    pub fn double(&mut self, value: f64) {
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(DoubleText::new(value)),
+            Protocol::Resp3 => self.line(b',', DoubleText::new(value).as_ref()),
+        }
     }
 
     /// Text for people, which a RESP3 client prints as it is.
-    pub fn text(&mut self, text: &str) {
+    pub fn text(&mut self, text: impl AsRef<[u8]>) {
         match self.protocol {
             Protocol::Resp2 => self.bulk(text),
             Protocol::Resp3 => {
-                self.number(b'=', text.len() + 4);
-                self.bytes.extend(["txt:", text, "\r\n"].into_iter().flat_map(str::bytes));
+                self.header(b'=', text.as_ref().len() + 4);
+                [b"txt:", text.as_ref(), b"\r\n"].into_iter().for_each(|part| self.raw(part));
             }
         }
     }
 
+    #[inline]
     pub fn null(&mut self) {
-        match self.protocol {
-            Protocol::Resp2 => self.number(b'$', -1),
-            Protocol::Resp3 => self.line(b'_', b""),
-        }
+        self.raw(if self.is_resp3() { b"_\r\n" } else { b"$-1\r\n" });
     }
 
+    pub fn null_array(&mut self) {
+        self.raw(if self.is_resp3() { b"_\r\n" } else { b"*-1\r\n" });
+    }
+
+    #[inline]
     pub fn array(&mut self, len: usize) {
-        self.number(b'*', len);
+        self.header(b'*', len);
     }
 
     pub fn set(&mut self, len: usize) {
-        self.number(if self.protocol == Protocol::Resp3 { b'~' } else { b'*' }, len);
+        self.header(if self.is_resp3() { b'~' } else { b'*' }, len);
     }
 
     pub fn map(&mut self, pairs: usize) {
-        match self.protocol {
-            Protocol::Resp2 => self.array(2 * pairs),
-            Protocol::Resp3 => self.number(b'%', pairs),
+        if self.is_resp3() { self.header(b'%', pairs) } else { self.array(2 * pairs) }
+    }
+
+    /// A message that no command asked for.
+    pub fn push(&mut self, len: usize) {
+        self.header(if self.is_resp3() { b'>' } else { b'*' }, len);
+    }
+
+    /// Writes an aggregate whose length is known only afterwards. `items` writes them and returns how many;
+    /// `header` is [`Self::array`], [`Self::set`] or [`Self::map`].
+    pub fn counted(&mut self, header: fn(&mut Self, usize), items: impl FnOnce(&mut Self) -> usize) {
+        let start = self.bytes.len();
+        let len = items(self);
+        let end = self.bytes.len();
+        header(self, len);
+        let width = self.bytes.len() - end;
+        self.bytes[start..].rotate_right(width);
+    }
+
+    #[inline]
+    fn header(&mut self, kind: u8, number: usize) {
+        let digit = |value: usize| b'0' + value as u8;
+        match number {
+            0..10 => self.raw(&[kind, digit(number), b'\r', b'\n']),
+            10..100 => self.raw(&[kind, digit(number / 10), digit(number % 10), b'\r', b'\n']),
+            _ => self.line(kind, itoa::Buffer::new().format(number).as_bytes()),
         }
     }
 
-    fn number(&mut self, kind: u8, value: impl itoa::Integer) {
-        self.line(kind, itoa::Buffer::new().format(value).as_bytes());
+    /// The text may quote the client, so line ends become spaces.
+    fn one_line(&mut self, kind: u8, text: &[u8]) {
+        self.bytes.push(kind);
+        self.bytes.extend(text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+        self.raw(b"\r\n");
     }
 
     fn line(&mut self, kind: u8, text: &[u8]) {
         self.bytes.push(kind);
-        self.bytes.extend_from_slice(text);
-        self.bytes.extend_from_slice(b"\r\n");
+        self.raw(text);
+        self.raw(b"\r\n");
     }
 }

@@ -1,0 +1,77 @@
+//! One numbered database: its entries, and the counts that must follow every change to them.
+
+use super::{Entry, Millis};
+use crate::collections::{Dict, Place};
+
+#[derive(Default)]
+pub struct Db {
+    pub(super) entries: Dict<Entry>,
+    /// How many entries have a deadline, and the sum of those.
+    volatile: usize,
+    deadlines: i128,
+    pub(super) boxed_bytes: usize,
+}
+
+impl Db {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn volatile(&self) -> usize {
+        self.volatile
+    }
+
+    pub fn mean_ttl(&self, now: Millis) -> Millis {
+        self.deadlines.checked_div(self.volatile as i128).map_or(0, |mean| (mean as Millis - now).max(0))
+    }
+
+    /// Expired entries are among them until they are swept.
+    pub fn entries(&self) -> &Dict<Entry> {
+        &self.entries
+    }
+
+    #[inline]
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.entries.heap_bytes() + self.boxed_bytes
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, place: Place, entry: Entry) -> Place {
+        let deadline = entry.deadline();
+        self.boxed_bytes += entry.boxed_bytes();
+        let place = self.entries.insert_at(place, entry);
+        self.move_deadline(place, None, deadline);
+        place
+    }
+
+    #[inline]
+    pub(super) fn replace(&mut self, place: Place, entry: Entry) -> Entry {
+        let deadline = entry.deadline();
+        self.boxed_bytes += entry.boxed_bytes();
+        let old = self.entries.replace_at(place, entry);
+        self.boxed_bytes -= old.boxed_bytes();
+        self.move_deadline(place, old.deadline(), deadline);
+        old
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, place: Place) -> Entry {
+        let old = self.entries.remove_at(place);
+        self.boxed_bytes -= old.boxed_bytes();
+        self.move_deadline(place, old.deadline(), None);
+        old
+    }
+
+    #[inline]
+    pub(super) fn move_deadline(&mut self, place: Place, from: Option<Millis>, to: Option<Millis>) {
+        if let Some(from) = from {
+            self.volatile -= 1;
+            self.deadlines -= i128::from(from);
+        }
+        if let Some(to) = to {
+            self.volatile += 1;
+            self.deadlines += i128::from(to);
+            self.entries.lower_floor(place, to.min(Millis::MAX - 1));
+        }
+    }
+}

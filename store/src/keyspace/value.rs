@@ -1,0 +1,119 @@
+//! The values that do not fit inside their entries.
+
+use crate::collections::footprint;
+
+/// The type of a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    String,
+    List,
+    Set,
+    SortedSet,
+    Hash,
+    Stream,
+}
+
+impl Kind {
+    /// As `TYPE` says it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::String => "string",
+            Self::List => "list",
+            Self::Set => "set",
+            Self::SortedSet => "zset",
+            Self::Hash => "hash",
+            Self::Stream => "stream",
+        }
+    }
+}
+
+/// What the keyspace needs to know of any value. Each answer must be quick, whatever the size.
+pub trait Content: Clone + Default {
+    /// What it has allocated, in the allocator's sizes.
+    fn heap_bytes(&self) -> usize;
+    /// Whether its key is to be deleted.
+    fn is_spent(&self) -> bool;
+    /// As `OBJECT ENCODING` says it in Redis 7.0.
+    fn encoding(&self) -> &'static str;
+}
+
+/// A [`Content`] that is a variant of [`Value`].
+pub trait Typed: Content + Into<Value> {
+    const KIND: Kind;
+
+    fn of(value: &Value) -> Option<&Self>;
+    fn of_mut(value: &mut Value) -> Option<&mut Self>;
+}
+
+macro_rules! values {
+    ($($kind:ident($type:ty),)*) => {
+        #[derive(Clone)]
+        pub enum Value {
+            $($kind($type),)*
+        }
+
+        impl Value {
+            pub fn kind(&self) -> Kind {
+                match self {
+                    $(Self::$kind(_) => Kind::$kind,)*
+                }
+            }
+
+            /// Its own box included.
+            pub fn heap_bytes(&self) -> usize {
+                footprint(size_of::<Self>()) + match self {
+                    $(Self::$kind(content) => content.heap_bytes(),)*
+                }
+            }
+
+            pub fn encoding(&self) -> &'static str {
+                match self {
+                    $(Self::$kind(content) => content.encoding(),)*
+                }
+            }
+        }
+
+        $(
+            impl From<$type> for Value {
+                fn from(content: $type) -> Self {
+                    Self::$kind(content)
+                }
+            }
+
+            #[allow(irrefutable_let_patterns)]
+            impl Typed for $type {
+                const KIND: Kind = Kind::$kind;
+
+                #[inline]
+                fn of(value: &Value) -> Option<&Self> {
+                    if let Value::$kind(content) = value { Some(content) } else { None }
+                }
+
+                #[inline]
+                fn of_mut(value: &mut Value) -> Option<&mut Self> {
+                    if let Value::$kind(content) = value { Some(content) } else { None }
+                }
+            }
+        )*
+    };
+}
+
+// Every small collection pays for the largest of these, so none should be over 40 bytes.
+values! {
+    String(Vec<u8>),
+}
+
+/// A string that is long, or that has been edited in place.
+impl Content for Vec<u8> {
+    fn heap_bytes(&self) -> usize {
+        footprint(self.capacity())
+    }
+
+    fn is_spent(&self) -> bool {
+        false
+    }
+
+    fn encoding(&self) -> &'static str {
+        "raw"
+    }
+}

@@ -1,0 +1,74 @@
+//! Accepts connections on a thread of its own, so that a busy server never keeps a coordinator from the
+//! voter, and no limit on clients applies to one.
+
+use std::{
+    net,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+
+use crate::voter::{PROTOCOL_VERSION, driver::Door};
+
+/// A coordinator speaks at once. One that is slower than this is passed on by the `VOTER` command.
+const FIRST_WORD: Duration = Duration::from_millis(20);
+
+pub enum Message {
+    Client(net::TcpStream),
+    Stop,
+}
+
+/// Reaches the server from other threads.
+#[derive(Clone)]
+pub struct Intercom {
+    sender: mpsc::Sender<Message>,
+    waker: Arc<mio::Waker>,
+}
+
+impl Intercom {
+    pub(super) fn new(sender: mpsc::Sender<Message>, waker: mio::Waker) -> Self {
+        Self { sender, waker: Arc::new(waker) }
+    }
+
+    pub fn stop(&self) {
+        self.send(Message::Stop);
+    }
+
+    fn send(&self, message: Message) {
+        if self.sender.send(message).is_ok() {
+            let _ = self.waker.wake();
+        }
+    }
+}
+
+/// Accepts until it is dropped.
+pub async fn accept(listener: TcpListener, server: Intercom, voter: Door) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(direct(stream, server.clone(), voter.clone()))),
+            Err(cause) => {
+                tracing::warn!("cannot accept a RESP connection: {cause}");
+                // Most likely out of descriptors, which trying again at once would not help.
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn direct(mut stream: TcpStream, server: Intercom, voter: Door) -> std::io::Result<()> {
+    stream.set_nodelay(true)?;
+    let greeting = format!("VOTER {PROTOCOL_VERSION}\r\n").into_bytes();
+    let mut opening = vec![0; greeting.len()];
+    if timeout(FIRST_WORD, stream.peek(&mut opening)).await.is_ok() && opening == greeting {
+        stream.read_exact(&mut opening).await?;
+        let _ = voter.send(stream.into_std()?).await;
+    } else {
+        server.send(Message::Client(stream.into_std()?));
+    }
+    Ok(())
+}

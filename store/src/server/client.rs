@@ -1,0 +1,136 @@
+//! What the server knows about one connection.
+
+use std::{collections::BTreeSet, net::SocketAddr};
+
+use mio::net::TcpStream;
+
+use super::{Tracking, blocking::Blocked, input::Input, outbox::Outbox, watch::Watch};
+use crate::{
+    clock::Moment,
+    commands::{Listed, flags::Flags},
+    resp::OwnedArgs,
+};
+
+slotmap::new_key_type! {
+    /// Names a client, and no other after it has gone.
+    pub struct ClientKey;
+}
+
+/// How a connection is to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Now,
+    AfterReplies,
+    ToVoter,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum ReplyMode {
+    #[default]
+    On,
+    Off,
+    /// For this command and the next.
+    SkipNext,
+    Skip,
+}
+
+#[derive(Default)]
+pub struct Transaction {
+    pub queued: Vec<(&'static Listed, OwnedArgs)>,
+    pub queued_bytes: usize,
+    /// Of all the queued commands together.
+    pub flags: Flags,
+    /// A command was refused, so `EXEC` will be.
+    pub is_spoiled: bool,
+}
+
+pub struct Client {
+    pub id: i64,
+    pub(super) stream: TcpStream,
+    pub address: SocketAddr,
+    pub local_address: SocketAddr,
+    pub name: Vec<u8>,
+    pub db: usize,
+    pub authenticated: bool,
+    pub no_evict: bool,
+    pub is_monitor: bool,
+    pub reply_mode: ReplyMode,
+    pub connected_at: Moment,
+    /// When it last sent or took any bytes.
+    pub active_at: Moment,
+    pub last_command: Option<&'static Listed>,
+    pub transaction: Option<Transaction>,
+    pub watch: Watch,
+    /// By [`super::Topic`].
+    pub subscriptions: [BTreeSet<Box<[u8]>>; 3],
+    pub tracking: Option<Box<Tracking>>,
+    pub blocked: Option<Box<Blocked>>,
+    /// A command that waits for a pause to end.
+    pub postponed: Option<OwnedArgs>,
+    pub ending: Option<Ending>,
+    pub input: Input,
+    pub out: Outbox,
+    /// Its commands are running, and have its reply buffer.
+    pub(super) is_running: bool,
+    /// Whether it is on the server's lists of those to serve and to flush.
+    pub(super) is_runnable: bool,
+    pub(super) is_unflushed: bool,
+    /// Its part of the server's count of buffers.
+    pub counted_bytes: usize,
+    /// Since when its output has been over the soft limit.
+    pub(super) over_since: Option<Moment>,
+}
+
+impl Client {
+    pub(super) fn new(id: i64, stream: TcpStream, authenticated: bool, now: Moment) -> std::io::Result<Self> {
+        Ok(Self {
+            id,
+            address: stream.peer_addr()?,
+            local_address: stream.local_addr()?,
+            stream,
+            name: Vec::new(),
+            db: 0,
+            authenticated,
+            no_evict: false,
+            is_monitor: false,
+            reply_mode: ReplyMode::On,
+            connected_at: now,
+            active_at: now,
+            last_command: None,
+            transaction: None,
+            watch: Watch::default(),
+            subscriptions: Default::default(),
+            tracking: None,
+            blocked: None,
+            postponed: None,
+            ending: None,
+            input: Input::default(),
+            out: Outbox::default(),
+            is_running: false,
+            is_runnable: false,
+            is_unflushed: false,
+            counted_bytes: 0,
+            over_since: None,
+        })
+    }
+
+    #[inline]
+    pub fn is_subscribed(&self) -> bool {
+        self.subscriptions.iter().any(|topics| !topics.is_empty())
+    }
+
+    /// Whether its next command must wait.
+    #[inline]
+    pub(super) fn is_waiting(&self) -> bool {
+        self.blocked.is_some() || self.postponed.is_some() || self.ending.is_some()
+    }
+
+    pub fn descriptor(&self) -> i32 {
+        std::os::fd::AsRawFd::as_raw_fd(&self.stream)
+    }
+
+    pub(super) fn buffer_bytes(&self) -> usize {
+        let queued = self.transaction.as_ref().map_or(0, |transaction| transaction.queued_bytes);
+        self.input.heap_bytes() + self.out.heap_bytes() + queued
+    }
+}

@@ -1,0 +1,201 @@
+//! Reads a client's commands and runs them, a batch at a time.
+
+use std::mem;
+
+use rustix::{
+    buffer::spare_capacity,
+    io::Errno,
+    net::{RecvFlags, recv},
+};
+
+use super::{ClientKey, Ending, Server};
+use crate::{
+    clock::Moment,
+    collections::Hashed,
+    resp::{BATCH, Parser, Replies},
+};
+
+const READ_SIZE: usize = 64 << 10;
+/// A client's turn ends after so much input, or with so much output to write.
+const TURN_INPUT: usize = 128 << 10;
+pub(super) const TURN_OUTPUT: usize = 256 << 10;
+/// The longest command from a client that has still to give its password.
+const MOST_UNAUTHENTICATED: usize = 160 << 10;
+
+#[derive(Default)]
+pub struct Input {
+    /// What was read, of which `taken` has been run. It is empty between commands that arrive whole.
+    bytes: Vec<u8>,
+    taken: usize,
+    parser: Parser,
+    /// Whether `bytes` may have a whole command.
+    pub(super) has_commands: bool,
+    /// The socket may have more.
+    pub(super) readable: bool,
+    /// The socket's end is there to be read, and then has been.
+    pub(super) hung_up: bool,
+    ended: bool,
+}
+
+impl Input {
+    pub fn len(&self) -> usize {
+        self.bytes.len() - self.taken
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.bytes.capacity() + self.parser.heap_bytes()
+    }
+}
+
+impl Server {
+    pub(super) fn schedule(&mut self, key: ClientKey) {
+        if !mem::replace(&mut self.clients[key].is_runnable, true) {
+            self.runnable.push_back(key);
+        }
+    }
+
+    pub(super) fn serve_runnable(&mut self) {
+        for _ in 0..self.runnable.len() {
+            let Some(key) = self.runnable.pop_front() else { break };
+            let Some(client) = self.clients.get_mut(key) else { continue };
+            client.is_runnable = false;
+            if !client.is_running && client.ending.is_none() {
+                self.serve(key);
+            }
+        }
+    }
+
+    /// Runs `work` as a client, with its reply buffer.
+    #[inline]
+    pub(super) fn as_client<R>(
+        &mut self,
+        key: ClientKey,
+        work: impl FnOnce(&mut Self, &mut Replies) -> R,
+    ) -> R {
+        let client = &mut self.clients[key];
+        let protocol = client.out.tail.protocol;
+        let mut reply = mem::replace(&mut client.out.tail, Replies::new(protocol));
+        let before = (mem::replace(&mut self.current, key), mem::replace(&mut self.keys.selected, client.db));
+        client.is_running = true;
+        let result = work(self, &mut reply);
+        let client = &mut self.clients[key];
+        reply.raw(client.out.tail.bytes());
+        (client.out.tail, client.db, client.is_running) = (reply, self.keys.selected, false);
+        (self.current, self.keys.selected) = before;
+        self.schedule_flush(key);
+        result
+    }
+
+    fn serve(&mut self, key: ClientKey) {
+        if let Some(command) = self.clients[key].postponed.take_if(|_| self.pause.is_none()) {
+            self.as_client(key, |server, reply| server.dispatch(command.args(), reply));
+        }
+        let is_held = self.is_held(key);
+        let input = &mut self.clients[key].input;
+        let is_own = !input.bytes.is_empty();
+        let mut bytes = mem::take(if is_own { &mut input.bytes } else { &mut self.scratch });
+        // A client that is held is still read: it may not take its replies until it has sent everything.
+        if input.readable && (is_held || !input.has_commands) {
+            self.read(key, &mut bytes);
+        }
+        let input = &mut self.clients[key].input;
+        let mut taken = input.taken;
+        if input.has_commands && !is_held {
+            let mut parser = mem::take(&mut input.parser);
+            taken += self
+                .as_client(key, |server, reply| server.run_commands(&mut parser, &mut bytes[taken..], reply));
+            self.clients[key].input.parser = parser;
+        }
+        let input = &mut self.clients[key].input;
+        if !is_own {
+            (input.bytes, input.taken) = (bytes[taken..].to_vec(), 0);
+            bytes.clear();
+            self.scratch = bytes;
+        } else if taken > bytes.len() / 2 {
+            (input.bytes, input.taken) = (bytes[taken..].to_vec(), 0);
+        } else {
+            (input.bytes, input.taken) = (bytes, taken);
+        }
+        self.plan_next_turn(key);
+    }
+
+    fn read(&mut self, key: ClientKey, bytes: &mut Vec<u8>) {
+        let client = &mut self.clients[key];
+        bytes.reserve(READ_SIZE);
+        match recv(&client.stream, spare_capacity(bytes), RecvFlags::empty()) {
+            Ok((count @ 1.., _)) => {
+                // A short read has emptied the socket, and more will bring a new event.
+                client.input.readable = bytes.len() == bytes.capacity() || client.input.hung_up;
+                (client.input.has_commands, client.active_at) = (true, self.clock);
+                self.stats.input_bytes += count as u64;
+            }
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => client.input.readable = false,
+            Ok(_) | Err(_) => (client.input.readable, client.input.ended) = (false, true),
+        }
+    }
+
+    /// Returns how much of `input` it has run.
+    fn run_commands(&mut self, parser: &mut Parser, input: &mut [u8], reply: &mut Replies) -> usize {
+        let (mut taken, output_limit) = (0, reply.bytes().len() + TURN_OUTPUT);
+        self.clock = Moment::now();
+        while taken < TURN_INPUT {
+            let (start, input) = (taken, &mut input[taken..]);
+            match parser.parse(input) {
+                Ok(true) => self.prefetch(parser, input),
+                Ok(false) => {
+                    self.client_mut().input.has_commands = false;
+                    break;
+                }
+                Err(cause) => {
+                    reply.error(format!("ERR {cause}"));
+                    self.end(self.current, Ending::AfterReplies);
+                    break;
+                }
+            }
+            for (args, end) in parser.batch(input) {
+                taken = start + end;
+                if args.len() > 0 && (!self.dispatch(args, reply) || reply.bytes().len() >= output_limit) {
+                    return taken;
+                }
+            }
+        }
+        taken
+    }
+
+    /// Has the batch's keys fetched from memory side by side, instead of each in its turn.
+    #[inline]
+    fn prefetch(&self, parser: &Parser, input: &[u8]) {
+        let (batch, entries) = (parser.batch(input), self.keys.db().entries());
+        if batch.len() < 2 || entries.tables() < 4 {
+            return;
+        }
+        let (mut hashes, mut count) = ([Hashed::default(); BATCH], 0);
+        for (key, hash) in batch.filter_map(|(args, _)| args.get(1)).zip(&mut hashes) {
+            (*hash, count) = (Hashed::of(&key[..key.len().min(256)]), count + 1);
+            entries.prefetch_slot(*hash);
+        }
+        hashes[..count].iter().for_each(|&hash| entries.prefetch_item(hash));
+    }
+
+    fn plan_next_turn(&mut self, key: ClientKey) {
+        let (is_held, client) = (self.is_held(key), &self.clients[key]);
+        let is_trusted = client.authenticated || self.config.requirepass.is_empty();
+        let most = if is_trusted { self.config.client_query_buffer_limit } else { MOST_UNAUTHENTICATED };
+        let queued = client.transaction.as_ref().map_or(0, |transaction| transaction.queued_bytes);
+        let input = &client.input;
+        if input.len() + queued > most {
+            tracing::warn!(client = %client.address, "closing a client with over {most} bytes of commands waiting");
+            self.clients[key]
+                .out
+                .tail
+                .error(format!("ERR Protocol error: over {most} bytes of commands are waiting"));
+            self.end(key, Ending::AfterReplies);
+        } else if input.ended && (!input.has_commands || client.is_waiting()) {
+            self.end(key, Ending::AfterReplies);
+        } else if input.readable || input.has_commands && !is_held {
+            self.schedule(key);
+        }
+        self.count_buffers(key);
+    }
+}

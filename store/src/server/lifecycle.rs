@@ -1,0 +1,90 @@
+//! How clients come and go.
+
+use std::{io::Write, net, time::Duration};
+
+use mio::{Interest, Token, net::TcpStream};
+use rustix::net::sockopt;
+use slotmap::Key;
+
+use super::{Client, ClientKey, Ending, ReplyMode, Server};
+
+const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is enabled and no \
+    password is set for the default user. In this mode connections are only accepted from the loopback interface. \
+    Set a password with requirepass, or turn this off with 'protected-mode no' if the network is trusted.\r\n";
+
+impl Server {
+    pub(super) fn admit(&mut self, mut stream: net::TcpStream) {
+        let is_open = self.config.requirepass.is_empty();
+        let is_local = stream.peer_addr().is_ok_and(|peer| peer.ip().to_canonical().is_loopback());
+        let refusal = if self.clients.len() >= self.config.max_clients {
+            Some("-ERR max number of clients reached\r\n")
+        } else {
+            (self.config.protected_mode && is_open && !is_local).then_some(PROTECTED)
+        };
+        if let Some(refusal) = refusal {
+            self.stats.rejected_connections += 1;
+            let _ = stream.write(refusal.as_bytes());
+            return discard_input(&stream);
+        }
+        if self.config.tcp_keepalive > 0 {
+            let _ = sockopt::set_socket_keepalive(&stream, true);
+            let _ = sockopt::set_tcp_keepidle(&stream, Duration::from_secs(self.config.tcp_keepalive));
+        }
+        self.stats.connections += 1;
+        self.stats.last_client_id += 1;
+        let Ok(client) =
+            Client::new(self.stats.last_client_id, TcpStream::from_std(stream), is_open, self.clock)
+        else {
+            return;
+        };
+        let key = self.clients.insert(client);
+        let (token, interest) =
+            (Token(key.data().as_ffi() as usize), Interest::READABLE | Interest::WRITABLE);
+        if let Err(cause) = self.poll.registry().register(&mut self.clients[key].stream, token, interest) {
+            tracing::warn!("cannot serve a RESP connection: {cause}");
+            self.clients.remove(key);
+        }
+    }
+
+    pub fn is_authenticated(&self) -> bool {
+        self.client().authenticated || self.config.requirepass.is_empty()
+    }
+
+    /// Has a client closed at the end of this turn, or once its replies are written. It runs nothing more.
+    pub fn end(&mut self, key: ClientKey, ending: Ending) {
+        let client = &mut self.clients[key];
+        if client.ending != Some(Ending::Now) {
+            client.ending = Some(ending);
+        }
+        self.drop_roles(key);
+        self.schedule_flush(key);
+    }
+
+    /// Makes a client an ordinary one again.
+    pub fn drop_roles(&mut self, key: ClientKey) {
+        self.stop_blocking(key);
+        self.unwatch(key);
+        self.unsubscribe_from_all(key);
+        self.stop_tracking(key);
+        self.monitors.retain(|monitor| *monitor != key);
+        let client = &mut self.clients[key];
+        (client.transaction, client.is_monitor, client.reply_mode) = (None, false, ReplyMode::On);
+    }
+
+    pub(super) fn remove(&mut self, key: ClientKey) {
+        self.drop_roles(key);
+        let Some(mut client) = self.clients.remove(key) else { return };
+        self.client_bytes -= client.counted_bytes;
+        match client.ending {
+            Some(Ending::ToVoter) if self.poll.registry().deregister(&mut client.stream).is_ok() => {
+                let _ = self.voter.try_send(client.stream.into());
+            }
+            _ => discard_input(&client.stream),
+        }
+    }
+}
+
+/// Closing a socket with unread input resets it, and the peer may then lose the last reply.
+fn discard_input(socket: impl std::os::fd::AsFd) {
+    let _ = rustix::io::read(socket, &mut [0; 16 << 10]);
+}

@@ -1,0 +1,167 @@
+//! A store inside the test, and a plain client for it.
+
+use std::{
+    fmt,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{SocketAddr, TcpStream},
+    thread,
+    time::{Duration, Instant},
+};
+
+use lockd_store::{Config, Store};
+use tempfile::TempDir;
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < PATIENCE, "waited in vain until {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub struct Node {
+    pub store: Store,
+    _dir: TempDir,
+}
+
+impl Node {
+    /// `arguments` are as on the command line, such as `--maxmemory 1mb`.
+    pub fn start(arguments: &str) -> Self {
+        let dir = TempDir::new().unwrap();
+        let fixed = ["--port", "0", "--dir", dir.path().to_str().unwrap()];
+        let words: Vec<String> = arguments.split_whitespace().chain(fixed).map(Into::into).collect();
+        Self { store: Store::start(&Config::from_args(&words).unwrap()).unwrap(), _dir: dir }
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(self.store.address()).unwrap()
+    }
+}
+
+/// A reply with its type byte.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reply {
+    /// A null has the type `_`, and in RESP2 the type byte that it came with as its text.
+    Leaf(u8, Vec<u8>),
+    Nest(u8, Vec<Reply>),
+}
+
+impl Reply {
+    pub fn bytes(&self) -> &[u8] {
+        let Self::Leaf(_, bytes) = self else { panic!("{self} is an aggregate") };
+        bytes
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(self.bytes()).into_owned()
+    }
+
+    pub fn items(&self) -> &[Self] {
+        let Self::Nest(_, items) = self else { panic!("{self} is no aggregate") };
+        items
+    }
+
+    pub fn is_error(&self) -> bool {
+        matches!(self, Self::Leaf(b'-', _))
+    }
+}
+
+/// Short, for assertions: `[a, :1, nil]`, `+OK`, `-ERR …`, `%[key, value]`.
+impl fmt::Display for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Leaf(b'$', _) => write!(f, "{}", self.text()),
+            Self::Leaf(b'_', line) => write!(f, "{}", if line.starts_with(b"*") { "nil[]" } else { "nil" }),
+            Self::Leaf(kind, _) => write!(f, "{}{}", char::from(*kind), self.text()),
+            Self::Nest(kind, items) => {
+                let kind = if *kind == b'*' { String::new() } else { char::from(*kind).into() };
+                write!(f, "{kind}[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.to_string())
+    }
+}
+
+impl PartialEq<&str> for Reply {
+    fn eq(&self, shown: &&str) -> bool {
+        let own = self.to_string();
+        own == *shown
+    }
+}
+
+pub fn encode(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
+    let bulk = |word: &[u8]| [format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat();
+    let bulks: Vec<Vec<u8>> = words.into_iter().map(|word| bulk(word.as_ref())).collect();
+    [format!("*{}\r\n", bulks.len()).into_bytes(), bulks.concat()].concat()
+}
+
+pub struct Client(BufReader<TcpStream>);
+
+impl Client {
+    pub fn connect(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        Ok(Self(BufReader::new(stream)))
+    }
+
+    /// Runs a command whose words have no spaces in them.
+    pub fn run(&mut self, command: &str) -> Reply {
+        self.call(command.split(' '))
+    }
+
+    pub fn call(&mut self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply {
+        self.write(&encode(words)).unwrap();
+        self.read()
+    }
+
+    /// As [`Self::run`], without reading the reply.
+    pub fn send(&mut self, command: &str) {
+        self.write(&encode(command.split(' '))).unwrap();
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.get_mut().write_all(bytes)
+    }
+
+    pub fn read(&mut self) -> Reply {
+        self.try_read().unwrap()
+    }
+
+    pub fn try_read(&mut self) -> io::Result<Reply> {
+        let mut line = Vec::new();
+        self.0.read_until(b'\n', &mut line)?;
+        let [kind, ref rest @ .., b'\r', b'\n'] = line[..] else {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        };
+        Ok(match (kind, String::from_utf8_lossy(rest).parse::<usize>()) {
+            (b'$' | b'*', Err(_)) => Reply::Leaf(b'_', vec![kind]),
+            (b'$' | b'=', Ok(len)) => {
+                let mut bytes = vec![0; len + 2];
+                self.0.read_exact(&mut bytes)?;
+                bytes.truncate(len);
+                Reply::Leaf(kind, bytes)
+            }
+            (b'*' | b'~' | b'>' | b'%', Ok(len)) => {
+                let len = if kind == b'%' { 2 * len } else { len };
+                Reply::Nest(kind, (0..len).map(|_| self.try_read()).collect::<io::Result<_>>()?)
+            }
+            _ => Reply::Leaf(kind, rest.to_vec()),
+        })
+    }
+
+    /// One field of `INFO`.
+    pub fn info(&mut self, field: &str) -> String {
+        let info = self.run("INFO everything").text();
+        let value = info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        value.unwrap_or_else(|| panic!("INFO has no {field}")).into()
+    }
+}
