@@ -3,7 +3,9 @@
 mod connection;
 mod databases;
 mod keys;
+mod lcs;
 mod lifetime;
+mod long_double;
 mod outcome;
 pub mod parse;
 mod pubsub;
@@ -24,6 +26,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("generic", lifetime::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("server", databases::COMMANDS),
+    ("string", lcs::COMMANDS),
     ("string", strings::COMMANDS),
     ("transactions", transactions::COMMANDS),
 ];

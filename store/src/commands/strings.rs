@@ -1,6 +1,9 @@
 //! Strings and counters.
 
-use super::{Command, Keys, NOT_INTEGER, Outcome, SYNTAX, flags::*, lifetime::Unit, parse, wrong_arity};
+use super::{
+    Command, Keys, NOT_FLOAT, NOT_INTEGER, Outcome, SYNTAX, flags::*, lifetime::Unit,
+    long_double::LongDouble, parse, wrong_arity,
+};
 use crate::{
     keyspace::{Class, Entry, Keyspace, Millis, WrongType},
     resp::{Args, MOST_BULK, Replies, Words, parse_integer},
@@ -27,6 +30,7 @@ pub const COMMANDS: &[Command] = &[
     Command::data("incrby", 3, GROW | FAST, Keys::FIRST, |keys, args, reply| {
         add(keys, &args[1], parse::integer(&args[2])?, reply)
     }),
+    Command::data("incrbyfloat", 3, GROW | FAST, Keys::FIRST, incrbyfloat),
     Command::data("mget", -2, READ, Keys::ALL, mget),
     Command::data("mset", -3, GROW, PAIRS, mset),
     Command::data("msetnx", -3, GROW, PAIRS, msetnx),
@@ -277,6 +281,20 @@ fn add(keys: &mut Keyspace, key: &[u8], step: i64, reply: &mut Replies) -> Outco
     keys.put_text(key, itoa::Buffer::new().format(after).as_bytes(), deadline);
     keys.changed(Class::String, "incrby", key);
     reply.integer(after);
+    Ok(())
+}
+
+fn incrbyfloat(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    let (key, number) = (&args[1], |word| LongDouble::parse(word).ok_or(NOT_FLOAT));
+    let (before, deadline) = match keys.peek(key) {
+        Some(entry) => (number(entry.text().ok_or(WrongType)?)?, entry.deadline()),
+        None => (LongDouble::ZERO, None),
+    };
+    let after = before.sum_text(number(&args[2])?)?;
+    keys.put_text(key, after.as_bytes(), deadline);
+    keys.changed(Class::String, "incrbyfloat", key);
+    keys.record_as([b"SET", key, after.as_bytes(), b"KEEPTTL"]);
+    reply.bulk(after);
     Ok(())
 }
 

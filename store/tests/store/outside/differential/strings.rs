@@ -45,6 +45,22 @@ fn strings_and_keys_behave_as_in_redis() {
 }
 
 #[test]
+fn float_sums_and_common_subsequences_behave_as_in_redis() {
+    compare(&Family {
+        commands: &[
+            ("INCRBYFLOAT <key> (<float>|<integer>)", exact),
+            ("(SET|APPEND) <key> (<float>|<text>)", exact),
+            ("LCS <key> <key> [LEN|IDX|IDX] [MINMATCHLEN,<count>] [WITHMATCHLEN]", exact),
+        ],
+        vocabulary: &[(
+            "float",
+            &["0.1", "-0.3", "1e-17", "5e-18", "3.0e3", "1e40", "-1e40", "1e4932", "-inf", ".5"],
+        )],
+        setup: &[],
+    });
+}
+
+#[test]
 fn transactions_behave_as_in_redis() {
     compare(&Family {
         commands: &[
