@@ -6,8 +6,19 @@
 
 mod blob;
 mod dict;
+mod hash;
+mod integers;
+mod list;
+mod pack;
 mod pair;
+mod set;
+mod sorted_set;
 
 pub use blob::{Blob, footprint};
 pub use dict::{Dict, Hashed, Item, Place};
+pub use hash::Hash;
+pub use list::{End, List};
+pub use pack::Pack;
 pub use pair::{Pair, length_prefix, split_prefixed};
+pub use set::{Member, Set};
+pub use sorted_set::{Scored, SortedSet};

@@ -101,6 +101,10 @@ macro_rules! values {
 // Every small collection pays for the largest of these, so none should be over 40 bytes.
 values! {
     String(Vec<u8>),
+    List(crate::collections::List),
+    Set(crate::collections::Set),
+    SortedSet(crate::collections::SortedSet),
+    Hash(crate::collections::Hash),
 }
 
 /// A string that is long, or that has been edited in place.
