@@ -13,6 +13,7 @@ mod pack;
 mod pair;
 mod set;
 mod sorted_set;
+pub mod stream;
 
 pub use blob::{Blob, footprint};
 pub use dict::{Dict, Hashed, Item, Place};

@@ -10,6 +10,7 @@ mod outcome;
 pub mod parse;
 mod pubsub;
 mod scan;
+mod streams;
 mod strings;
 mod table;
 mod transactions;
@@ -26,6 +27,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("generic", lifetime::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("server", databases::COMMANDS),
+    ("stream", streams::COMMANDS),
     ("string", lcs::COMMANDS),
     ("string", strings::COMMANDS),
     ("transactions", transactions::COMMANDS),

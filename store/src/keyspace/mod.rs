@@ -25,6 +25,7 @@ pub use self::{
     value::{Content, Kind, Typed, Value},
 };
 use self::{eviction::Pool, expiry::Sweep, reclaim::Reclaimer};
+use crate::collections::stream::NodeLimits;
 
 /// The key holds another type than the command works on.
 #[derive(Debug)]
@@ -43,6 +44,12 @@ pub struct Packing {
     pub stream_node_max_bytes: usize,
     pub stream_node_max_entries: usize,
     pub hll_sparse_max_bytes: usize,
+}
+
+impl Packing {
+    pub fn node_limits(&self) -> NodeLimits {
+        NodeLimits { bytes: self.stream_node_max_bytes, entries: self.stream_node_max_entries }
+    }
 }
 
 impl Default for Packing {

@@ -100,6 +100,7 @@ macro_rules! values {
 
 // Every small collection pays for the largest of these, so none should be over 40 bytes.
 values! {
+    Stream(crate::collections::stream::Stream),
     String(Vec<u8>),
     List(crate::collections::List),
     Set(crate::collections::Set),

@@ -6,3 +6,4 @@
 mod harness;
 #[cfg(feature = "outside")]
 mod outside;
+mod streams;

@@ -2,6 +2,7 @@
 //! and the keyspace notifications. `DIFF_SEEDS=500` runs more seeds.
 
 mod grammar;
+mod streams;
 mod strings;
 
 use self::grammar::Vocabulary;
