@@ -12,6 +12,8 @@ use std::{
 pub enum DirectoryError {
     #[error("the data directory {} is in use by another process; give each node its own --dir", .0.display())]
     InUse(PathBuf),
+    #[error("the data directory {} is a file; name a directory", .0.display())]
+    IsFile(PathBuf),
     #[error("cannot use {} as the data directory: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
 }
@@ -23,6 +25,9 @@ impl Directory {
     /// Creates the directory if it is missing, readable by its owner alone: it will hold lease ids.
     pub fn claim(path: &Path) -> Result<Self, DirectoryError> {
         let io = |cause| DirectoryError::Io { path: path.to_owned(), cause };
+        if path.is_file() {
+            return Err(DirectoryError::IsFile(path.to_owned()));
+        }
         if !path.is_dir() {
             DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(io)?;
             fs::canonicalize(path).and_then(|path| sync_parent(&path)).map_err(io)?;

@@ -1,6 +1,13 @@
 //! `lockd-store`: one store node, started as `redis-server` is.
 
-use std::{error::Error, io::IsTerminal, process::ExitCode};
+use std::{
+    env,
+    error::Error,
+    fs::{self, File},
+    io::{self, IsTerminal},
+    os::unix::process::CommandExt,
+    process::{Command, ExitCode, Stdio},
+};
 
 use lockd_store::{Config, Store};
 use tokio::signal::unix::{SignalKind, signal};
@@ -9,13 +16,13 @@ use tokio::signal::unix::{SignalKind, signal};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const USAGE: &str = "\
-Usage: lockd-store [FILE] [--port 6379] [--bind 127.0.0.1] [--dir .] [--maxclients 10000]
+Usage: lockd-store [redis.conf] [--port 6379] [--dir .] [--any-directive VALUE ...]
 
-Runs one voter for `lockd serve --voters`. FILE holds the same directives, one a line.";
+Runs a Redis-compatible server, which is also a voter for `lockd serve --voters`.";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let args: Vec<String> = std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into()).collect();
+    let args: Vec<String> = env::args_os().skip(1).map(|arg| arg.to_string_lossy().into()).collect();
     match args.first().map(String::as_str) {
         Some("-h" | "--help") => println!("{USAGE}"),
         Some("-v" | "--version") => println!("lockd-store {}", env!("CARGO_PKG_VERSION")),
@@ -31,15 +38,43 @@ async fn main() -> ExitCode {
 
 async fn serve(args: &[String]) -> Result<(), Box<dyn Error>> {
     let config = Config::from_args(args)?;
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    if config.daemonize {
+        // What would stop the start must be said here, while somebody still listens.
+        drop(Store::start(&config)?);
+        let mut again = Command::new(env::current_exe()?);
+        again.args(args).args(["--daemonize", "no"]).process_group(0);
+        again.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        return Ok(());
+    }
+    start_logging(&config)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let store = Store::start(&config)?;
-    tracing::info!(resp = %store.address(), dir = %config.dir.display(), "serving");
+    let has_pidfile = !config.pidfile.is_empty() && {
+        let written = fs::write(&config.pidfile, format!("{}\n", std::process::id()));
+        written.inspect_err(|cause| tracing::warn!("cannot write {}: {cause}", config.pidfile)).is_ok()
+    };
+    // Scripts that start Redis wait for these words.
+    tracing::info!(resp = %store.address(), "Ready to accept connections");
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         () = store.stopped() => {}
     }
     tracing::info!("stopping");
+    if has_pidfile {
+        let _ = fs::remove_file(&config.pidfile);
+    }
+    Ok(())
+}
+
+fn start_logging(config: &Config) -> Result<(), String> {
+    let logger = tracing_subscriber::fmt().with_max_level(config.loglevel).with_target(false);
+    if config.logfile.is_empty() {
+        logger.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
+    } else {
+        let file = File::options().create(true).append(true).open(&config.logfile);
+        let file = file.map_err(|cause| format!("cannot open the logfile {}: {cause}", config.logfile))?;
+        logger.with_writer(file).with_ansi(false).init();
+    }
     Ok(())
 }

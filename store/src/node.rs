@@ -2,10 +2,11 @@
 
 use std::{
     io,
-    net::{self, SocketAddr},
+    net::SocketAddr,
     thread::{self, JoinHandle},
 };
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{net::TcpListener, sync::watch};
 
 use crate::{
@@ -29,7 +30,7 @@ pub enum StartError {
     #[error("cannot listen for RESP on {address}: {cause}")]
     Listen {
         /// What was asked for.
-        address: SocketAddr,
+        address: String,
         /// What the system said.
         cause: io::Error,
     },
@@ -58,11 +59,16 @@ impl Store {
     /// Opens the data directory and starts to serve.
     pub fn start(config: &Config) -> Result<Self, StartError> {
         let directory = Directory::claim(&config.dir)?;
-        let listen = |cause| StartError::Listen { address: config.listen, cause };
-        let listener = net::TcpListener::bind(config.listen).map_err(listen)?;
-        let address = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(listen)?;
+        let listen = |(address, cause)| StartError::Listen { address, cause };
+        let listeners = server::listen(&config.bind, config.port).map_err(listen)?;
+        let address = listeners[0].local_addr().map_err(|cause| listen((config.bind.clone(), cause)))?;
         let (voter, door) = Driver::open(&config.dir).map_err(StartError::Journal)?;
-        let config = Config { listen: address, ..config.clone() };
+        let dir = std::path::absolute(&config.dir).unwrap_or_else(|_| config.dir.clone());
+        let config = Config { port: address.port(), dir, ..config.clone() };
+        config.log_inert(&Config::default());
+        // The usual soft limit of 1,024 descriptors is far below `maxclients`.
+        let descriptors = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
 
         // The acceptor stops with the server, and the voter when both have dropped its door.
         let ((alive, running), (started, start), server_door) =
@@ -83,11 +89,11 @@ impl Store {
             let server = start.recv().map_err(io::Error::other)??;
             let (intercom, mut ended) = (server.clone(), running.clone());
             let accept = async move {
-                let listener = TcpListener::from_std(listener).expect("a fresh runtime takes a listener");
-                tokio::select! {
-                    () = server::accept(listener, intercom, door) => {}
-                    _ = ended.changed() => {}
+                for listener in listeners {
+                    let listener = TcpListener::from_std(listener).expect("a fresh runtime takes a listener");
+                    tokio::spawn(server::accept(listener, intercom.clone(), door.clone()));
                 }
+                let _ = ended.changed().await;
             };
             Ok((server, vec![serving, spawn("acceptor", accept)?, spawn("voter", voter.run())?]))
         };

@@ -1,5 +1,6 @@
 //! The commands, a family to a module. Each lists its own in `COMMANDS`.
 
+mod admin;
 mod connection;
 mod databases;
 mod keys;
@@ -22,10 +23,15 @@ use crate::resp::Args;
 
 /// Each family under its group's name.
 const FAMILIES: &[(&str, &[Command])] = &[
+    ("connection", admin::client::COMMANDS),
     ("connection", connection::COMMANDS),
     ("generic", keys::COMMANDS),
     ("generic", lifetime::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
+    ("server", admin::command::COMMANDS),
+    ("server", admin::config::COMMANDS),
+    ("server", admin::info::COMMANDS),
+    ("server", admin::server::COMMANDS),
     ("server", databases::COMMANDS),
     ("stream", streams::COMMANDS),
     ("string", lcs::COMMANDS),

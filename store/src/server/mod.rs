@@ -11,6 +11,7 @@ mod dispatch;
 mod followers;
 mod input;
 mod lifecycle;
+mod listeners;
 mod notify;
 mod observe;
 mod outbox;
@@ -34,6 +35,7 @@ pub use self::{
     acceptor::{Intercom, accept},
     client::{Client, ClientKey, Ending, ReplyMode, Transaction},
     dispatch::Pause,
+    listeners::listen,
     notify::Notifications,
     observe::{SlowCommand, Stats},
     pubsub::Topic,
@@ -57,6 +59,8 @@ const INTERCOM: Token = Token(0);
 
 pub struct Server {
     pub config: Config,
+    /// New at each start.
+    pub run_id: String,
     pub keys: Keyspace,
     pub clients: SlotMap<ClientKey, Client>,
     /// Whose command is running.
@@ -98,6 +102,7 @@ impl Server {
         let (poll, (sender, messages), clock) = (Poll::new()?, mpsc::channel(), Moment::now());
         let intercom = Intercom::new(sender, mio::Waker::new(poll.registry(), INTERCOM)?);
         let mut server = Self {
+            run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
             keys: Keyspace::new(config.databases),
             clients: SlotMap::with_key(),
             current: ClientKey::default(),
@@ -151,9 +156,12 @@ impl Server {
             let deadlines = [self.blocking.deadline(), self.pause.map(|pause| pause.until)];
             let deadline = deadlines.into_iter().flatten().fold(self.next_upkeep, Moment::min);
             self.wait(if is_idle { deadline - self.clock } else { Duration::ZERO });
+            let began = self.clock;
             self.serve_runnable();
             self.keep_time();
             self.flush();
+            self.clock = Moment::now();
+            self.stats.longest_turn = self.stats.longest_turn.max(self.clock - began);
         }
     }
 

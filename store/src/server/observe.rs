@@ -40,6 +40,7 @@ pub struct Stats {
     pub input_bytes: u64,
     pub output_bytes: u64,
     pub peak_bytes: usize,
+    pub longest_turn: Duration,
     /// By [`Listed::id`].
     pub commands: Vec<CommandStats>,
     pub errors: BTreeMap<String, u64>,

@@ -1,0 +1,14 @@
+//! Commands for operators and tools.
+
+pub mod client;
+pub mod command;
+pub mod config;
+pub mod info;
+pub mod server;
+mod tracking;
+
+use super::flags::*;
+
+/// May run while data is loading or stale.
+const ANY_TIME: Flags = LOADING | STALE;
+const OPERATOR: Flags = ADMIN | NOSCRIPT | ANY_TIME;

@@ -1,0 +1,104 @@
+//! The server's smaller commands: its slow log, `MONITOR`, memory, the time and stopping.
+
+use std::time::SystemTime;
+
+use super::{ANY_TIME, OPERATOR};
+use crate::{
+    commands::{Command, Keys, Outcome, SYNTAX, flags::*, parse, quote},
+    keyspace::Keyspace,
+    resp::{Args, Replies, parse_integer},
+    server::{Ending, Server},
+};
+
+pub const COMMANDS: &[Command] = &[
+    Command::parent("memory"),
+    Command::data("memory|usage", -3, READONLY, Keys::SECOND, memory_usage),
+    Command::server("monitor", 1, OPERATOR, monitor),
+    Command::server("shutdown", -1, OPERATOR | NO_MULTI | ALLOW_BUSY, shutdown),
+    Command::parent("slowlog"),
+    Command::server("slowlog|get", -2, ADMIN | ANY_TIME, slowlog_get),
+    Command::server("slowlog|len", 2, ADMIN | ANY_TIME, slowlog_len),
+    Command::server("slowlog|reset", 2, ADMIN | ANY_TIME, slowlog_reset),
+    Command::data("time", 1, ANY_TIME | FAST, Keys::None, time),
+];
+
+/// The count is exact, so `SAMPLES` is only checked.
+fn memory_usage(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    let mut options = args.from(3);
+    while let Some(option) = options.next() {
+        let samples = options.next().filter(|_| option.eq_ignore_ascii_case(b"samples")).ok_or(SYNTAX)?;
+        usize::try_from(parse::integer(samples)?).map_err(|_| SYNTAX)?;
+    }
+    match keys.peek(&args[2]) {
+        Some(entry) => reply.count(entry.heap_bytes()),
+        None => reply.null(),
+    }
+    Ok(())
+}
+
+fn monitor(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
+    if !std::mem::replace(&mut server.client_mut().is_monitor, true) {
+        server.monitors.push(server.current);
+    }
+    reply.ok();
+    Ok(())
+}
+
+fn shutdown(server: &mut Server, args: Args<'_>, _: &mut Replies) -> Outcome {
+    for option in args.from(1) {
+        match parse::keyword(option).as_bytes() {
+            b"nosave" | b"now" | b"force" => {}
+            b"abort" => return Err("ERR No shutdown in progress.".into()),
+            b"save" => return Err("ERR Errors trying to SHUTDOWN: this server cannot save its keys".into()),
+            _ => return Err(SYNTAX.into()),
+        }
+    }
+    server.stopping = true;
+    server.end(server.current, Ending::AfterReplies);
+    Ok(())
+}
+
+fn slowlog_get(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    let count = match args.get(2).map(parse_integer) {
+        _ if args.len() > 3 => {
+            let word = quote(&args[1]);
+            return Err(format!(
+                "ERR unknown subcommand or wrong number of arguments for '{word}'. Try SLOWLOG HELP."
+            )
+            .into());
+        }
+        None => 10,
+        Some(Some(count @ -1..)) => count as usize,
+        Some(_) => return Err("ERR count should be greater than or equal to -1".into()),
+    };
+    reply.array(count.min(server.slowlog.len()));
+    for slow in server.slowlog.iter().take(count) {
+        reply.array(6);
+        [slow.id, slow.time, slow.took.as_micros() as i64]
+            .into_iter()
+            .for_each(|number| reply.integer(number));
+        reply.bulks(slow.words.args().from(0));
+        reply.bulk(slow.address.to_string());
+        reply.bulk(&slow.name);
+    }
+    Ok(())
+}
+
+fn slowlog_len(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
+    reply.count(server.slowlog.len());
+    Ok(())
+}
+
+fn slowlog_reset(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
+    server.slowlog.clear();
+    reply.ok();
+    Ok(())
+}
+
+fn time(_: &mut Keyspace, _: Args<'_>, reply: &mut Replies) -> Outcome {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    reply.array(2);
+    reply.bulk_integer(now.as_secs());
+    reply.bulk_integer(now.subsec_micros());
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! The directives that have an effect: how each is read and shown.
+
+use tracing::level_filters::LevelFilter;
+
+use super::{
+    Config,
+    values::{Parsed, Share, memory, name_of, number, one_of, yes_or_no},
+};
+use crate::keyspace::Policy;
+
+pub struct Directive {
+    pub name: &'static str,
+    /// Whether `CONFIG SET` may change it.
+    pub is_live: bool,
+    pub get: fn(&Config) -> String,
+    pub set: fn(&mut Config, &str) -> Parsed<()>,
+}
+
+const LIVE: bool = true;
+const FIXED: bool = false;
+const INT: i64 = i32::MAX as i64;
+
+const LEVELS: [(&str, LevelFilter); 5] = [
+    ("debug", LevelFilter::TRACE),
+    ("verbose", LevelFilter::DEBUG),
+    ("notice", LevelFilter::INFO),
+    ("warning", LevelFilter::WARN),
+    ("nothing", LevelFilter::OFF),
+];
+
+fn text(text: &str) -> Parsed<String> {
+    Ok(text.into())
+}
+
+fn count(text: &str) -> Parsed<usize> {
+    number(text, 0..=i64::MAX)
+}
+
+fn bytes(text: &str) -> Parsed<usize> {
+    memory(text, 0)
+}
+
+fn shown(flag: &bool) -> String {
+    if *flag { "yes" } else { "no" }.into()
+}
+
+/// The name, whether it is live, the field, how to read it and, unless by `Display`, how to show it.
+macro_rules! directive {
+    ($name:literal, $is_live:expr, $($field:ident).+, $parse:expr) => {
+        directive!($name, $is_live, $($field).+, $parse, ToString::to_string)
+    };
+    ($name:literal, $is_live:expr, $($field:ident).+, $parse:expr, $show:expr) => {
+        Directive {
+            name: $name,
+            is_live: $is_live,
+            get: |config| $show(&config.$($field).+),
+            set: |config, text| $parse(text).map(|value| config.$($field).+ = value),
+        }
+    };
+}
+
+pub const DIRECTIVES: &[Directive] = &[
+    directive!("bind", FIXED, bind, text),
+    directive!("busy-reply-threshold", LIVE, busy_reply_threshold, |text| number(text, 0..=i64::MAX)),
+    Directive {
+        name: "client-output-buffer-limit",
+        is_live: LIVE,
+        get: |config| config.output_limits.to_string(),
+        set: |config, text| config.output_limits.with(text).map(|limits| config.output_limits = limits),
+    },
+    directive!("client-query-buffer-limit", LIVE, client_query_buffer_limit, |text| memory(text, 1 << 20)),
+    directive!("daemonize", FIXED, daemonize, yes_or_no, shown),
+    directive!("databases", FIXED, databases, |text| number(text, 1..=1 << 16)),
+    directive!("dir", FIXED, dir, |path| text(path).map(Into::into), |dir: &std::path::Path| dir
+        .display()
+        .to_string()),
+    directive!("hash-max-listpack-entries", LIVE, packing.hash_max_listpack_entries, count),
+    directive!("hash-max-listpack-value", LIVE, packing.hash_max_listpack_value, bytes),
+    directive!("hll-sparse-max-bytes", LIVE, packing.hll_sparse_max_bytes, bytes),
+    directive!("lfu-decay-time", LIVE, eviction.lfu_decay_time, |text| number(text, 0..=INT)),
+    directive!("lfu-log-factor", LIVE, eviction.lfu_log_factor, |text| number(text, 0..=INT)),
+    directive!("logfile", FIXED, logfile, text),
+    directive!("loglevel", FIXED, loglevel, |text| one_of(&LEVELS, text), |level| name_of(&LEVELS, level)),
+    directive!("maxclients", LIVE, max_clients, |text| number(text, 1..=u32::MAX.into())),
+    directive!("maxmemory", LIVE, eviction.maxmemory, bytes),
+    directive!("maxmemory-clients", LIVE, maxmemory_clients, Share::parse),
+    directive!("maxmemory-policy", LIVE, eviction.policy, |text| one_of(&Policy::NAMES, text), |policy| {
+        name_of(&Policy::NAMES, policy)
+    }),
+    directive!("maxmemory-samples", LIVE, eviction.samples, |text| number(text, 1..=INT)),
+    directive!("notify-keyspace-events", LIVE, notifications, |text: &str| text
+        .parse()
+        .map_err(String::from)),
+    directive!("pidfile", FIXED, pidfile, text),
+    directive!("port", FIXED, port, |text| number(text, 0..=u16::MAX.into())),
+    directive!("protected-mode", LIVE, protected_mode, yes_or_no, shown),
+    directive!("requirepass", LIVE, requirepass, text),
+    directive!("script-max-memory", FIXED, script_max_memory, |text| memory(text, 1 << 20)),
+    directive!("set-max-intset-entries", LIVE, packing.set_max_intset_entries, count),
+    directive!("set-max-listpack-entries", LIVE, packing.set_max_listpack_entries, count),
+    directive!("set-max-listpack-value", LIVE, packing.set_max_listpack_value, bytes),
+    directive!("slowlog-log-slower-than", LIVE, slowlog_log_slower_than, |text| number(text, -1..=i64::MAX)),
+    directive!("slowlog-max-len", LIVE, slowlog_max_len, count),
+    directive!("stream-node-max-bytes", LIVE, packing.stream_node_max_bytes, bytes),
+    directive!("stream-node-max-entries", LIVE, packing.stream_node_max_entries, count),
+    directive!("tcp-keepalive", LIVE, tcp_keepalive, |text| number(text, 0..=INT)),
+    directive!("timeout", LIVE, timeout, |text| number(text, 0..=INT)),
+    directive!("tracking-table-max-keys", LIVE, tracking_table_max_keys, count),
+    directive!("zset-max-listpack-entries", LIVE, packing.zset_max_listpack_entries, count),
+    directive!("zset-max-listpack-value", LIVE, packing.zset_max_listpack_value, bytes),
+];
