@@ -3,7 +3,11 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 #![allow(dead_code)]
 
+mod admin;
+mod buffers;
 mod harness;
+mod memory;
+mod messages;
 #[cfg(feature = "outside")]
 mod outside;
 mod streams;
