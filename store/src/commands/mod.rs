@@ -3,14 +3,21 @@
 mod admin;
 mod connection;
 mod databases;
+mod hashes;
 mod keys;
 mod lcs;
 mod lifetime;
+mod lists;
 mod long_double;
 mod outcome;
 pub mod parse;
+mod popping;
 mod pubsub;
+mod sampling;
 mod scan;
+mod sets;
+mod sort;
+mod sorted_sets;
 mod streams;
 mod strings;
 mod table;
@@ -27,6 +34,9 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("connection", connection::COMMANDS),
     ("generic", keys::COMMANDS),
     ("generic", lifetime::COMMANDS),
+    ("generic", sort::COMMANDS),
+    ("hash", hashes::COMMANDS),
+    ("list", lists::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("server", admin::command::COMMANDS),
     ("server", admin::config::COMMANDS),
@@ -34,6 +44,8 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("server", admin::server::COMMANDS),
     ("server", databases::COMMANDS),
     ("stream", streams::COMMANDS),
+    ("set", sets::COMMANDS),
+    ("sorted-set", sorted_sets::COMMANDS),
     ("string", lcs::COMMANDS),
     ("string", strings::COMMANDS),
     ("transactions", transactions::COMMANDS),

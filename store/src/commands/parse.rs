@@ -2,8 +2,8 @@
 
 use std::{ops::Range, time::Duration};
 
-use super::{NOT_FLOAT, NOT_INTEGER, Outcome};
-use crate::resp::{parse_double, parse_integer};
+use super::{NOT_FLOAT, NOT_INTEGER, Outcome, SYNTAX};
+use crate::resp::{Words, parse_double, parse_integer};
 
 /// An option's word in lower case, to match on. One too long to be an option matches nothing.
 pub struct Keyword {
@@ -39,6 +39,39 @@ pub fn at_least(word: &[u8], least: usize, error: &'static str) -> Outcome<usize
 #[inline]
 pub fn double(word: &[u8]) -> Outcome<f64> {
     parse_double(word).ok_or_else(|| NOT_FLOAT.into())
+}
+
+/// A double as C's `strtod` reads one: after any spaces, with nothing at all as 0, and too much as infinity.
+pub fn lenient_double(word: &[u8]) -> Option<f64> {
+    let text = word.split(|&byte| byte == 0).next().filter(|text| !text.is_empty()).unwrap_or(b"0");
+    std::str::from_utf8(text.trim_ascii_start()).ok()?.parse().ok().filter(|number: &f64| !number.is_nan())
+}
+
+/// An integer whose sign says a direction or a mode, so that its opposite must be one too.
+pub fn negatable(word: &[u8]) -> Outcome<i64> {
+    match integer(word)? {
+        i64::MIN => {
+            Err(format!("ERR value is out of range, value must between {} and {}", -i64::MAX, i64::MAX)
+                .into())
+        }
+        number => Ok(number),
+    }
+}
+
+/// How many keys follow.
+pub fn key_count(word: &[u8]) -> Outcome<usize> {
+    at_least(word, 1, "ERR numkeys should be greater than 0")
+}
+
+/// The `LIMIT` of a count, where 0 is none.
+pub fn limit(word: &[u8]) -> Outcome<usize> {
+    at_least(word, 0, "ERR LIMIT can't be negative").map(|limit| if limit == 0 { usize::MAX } else { limit })
+}
+
+/// The offset and the count after the `LIMIT` of a range.
+pub fn window(words: &mut Words<'_>) -> Outcome<(i64, i64)> {
+    let (offset, count) = words.next().zip(words.next()).ok_or(SYNTAX)?;
+    Ok((integer(offset)?, integer(count)?))
 }
 
 /// A blocking command's timeout in seconds. 0 is none.

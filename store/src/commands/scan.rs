@@ -2,8 +2,10 @@
 
 use super::{Outcome, SYNTAX, parse};
 use crate::{
+    collections::Pack,
     glob,
-    resp::{Replies, Words},
+    keyspace::{Keyspace, Typed},
+    resp::{Args, Replies, Words},
 };
 
 pub struct Scan<'a> {
@@ -49,4 +51,21 @@ pub fn reply_head(reply: &mut Replies, cursor: u64, words: usize) {
     reply.array(2);
     reply.bulk_integer(cursor);
     reply.array(words);
+}
+
+/// Answers `key cursor [option…]`. `step` adds the words that it finds to a pack, and returns the next cursor.
+pub fn collection<T: Typed>(
+    keys: &mut Keyspace,
+    args: Args<'_>,
+    reply: &mut Replies,
+    step: impl FnOnce(&T, u64, &Scan<'_>, &mut Pack) -> u64,
+) -> Outcome {
+    let (cursor, mut found) = (cursor(&args[2])?, Pack::default());
+    let next = match keys.read(&args[1])? {
+        Some(content) => step(content, cursor, &Scan::parse(args.from(3), false)?, &mut found),
+        None => 0,
+    };
+    reply_head(reply, next, found.len());
+    found.iter().for_each(|word| reply.bulk(word));
+    Ok(())
 }

@@ -71,6 +71,15 @@ impl<T: Typed> Edit<'_, T> {
         self.keys.changed(T::KIND.into(), event, self.key);
     }
 
+    /// As [`Self::changed`], unless the count of changes is 0. Returns the count.
+    #[inline]
+    pub fn changed_if_any(&mut self, count: usize, event: &'static str) -> usize {
+        if count > 0 {
+            self.changed(event);
+        }
+        count
+    }
+
     pub fn is_new(&self) -> bool {
         self.found.is_err()
     }

@@ -77,6 +77,21 @@ impl Keyspace {
     pub fn read<T: Typed>(&mut self, key: &[u8]) -> Result<Option<&T>, WrongType> {
         self.get(key).map(Entry::content).transpose()
     }
+
+    /// Reads a collection, for a command to which a missing one is an empty one.
+    #[inline]
+    pub fn read_or_empty<T: Typed>(&mut self, key: &[u8]) -> Result<&T, WrongType> {
+        Ok(self.read(key)?.unwrap_or_else(|| T::empty()))
+    }
+
+    /// As [`Self::get`], for several keys that are needed at once.
+    pub fn get_all<'k>(
+        &mut self,
+        keys: impl Iterator<Item = &'k [u8]> + Clone,
+    ) -> impl Iterator<Item = Option<&Entry>> {
+        keys.clone().for_each(|key| _ = self.get(key));
+        keys.map(|key| self.view(key))
+    }
 }
 
 impl Entry {

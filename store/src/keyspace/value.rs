@@ -38,9 +38,11 @@ pub trait Content: Clone + Default {
 }
 
 /// A [`Content`] that is a variant of [`Value`].
-pub trait Typed: Content + Into<Value> {
+pub trait Typed: Content + Into<Value> + 'static {
     const KIND: Kind;
 
+    /// What a missing key reads as.
+    fn empty() -> &'static Self;
     fn of(value: &Value) -> Option<&Self>;
     fn of_mut(value: &mut Value) -> Option<&mut Self>;
 }
@@ -83,6 +85,11 @@ macro_rules! values {
             #[allow(irrefutable_let_patterns)]
             impl Typed for $type {
                 const KIND: Kind = Kind::$kind;
+
+                fn empty() -> &'static Self {
+                    static EMPTY: std::sync::LazyLock<$type> = std::sync::LazyLock::new(Default::default);
+                    &EMPTY
+                }
 
                 #[inline]
                 fn of(value: &Value) -> Option<&Self> {

@@ -86,6 +86,13 @@ impl Replies {
         self.header(b':', count);
     }
 
+    pub fn count_or_null(&mut self, count: Option<usize>) {
+        match count {
+            Some(count) => self.count(count),
+            None => self.null(),
+        }
+    }
+
     #[inline]
     pub fn bulk(&mut self, value: impl AsRef<[u8]>) {
         let value = value.as_ref();
@@ -153,6 +160,18 @@ impl Replies {
 
     pub fn map(&mut self, pairs: usize) {
         if self.is_resp3() { self.header(b'%', pairs) } else { self.array(2 * pairs) }
+    }
+
+    /// An array of pairs, which RESP2 flattens. Each begins with [`Self::pair`].
+    pub fn pairs(&mut self, pairs: usize) {
+        self.array(if self.is_resp3() { pairs } else { 2 * pairs });
+    }
+
+    #[inline]
+    pub fn pair(&mut self) {
+        if self.is_resp3() {
+            self.array(2);
+        }
     }
 
     /// A message that no command asked for.

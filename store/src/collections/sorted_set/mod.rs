@@ -11,7 +11,7 @@ use std::ops::{Bound, Range, RangeBounds};
 
 pub use self::leaf::Scored;
 use self::tree::Tree;
-use super::{Dict, Pack, Pair, footprint, pack::Items};
+use super::{Dict, End, Pack, Pair, footprint, pack::Items};
 use crate::keyspace::{Content, Packing};
 
 #[derive(Clone)]
@@ -164,6 +164,16 @@ impl SortedSet {
     #[inline]
     pub fn range(&self, ranks: Range<usize>) -> Members<'_> {
         Members { set: self, ranks, front: Items::default(), back: Items::default() }
+    }
+
+    /// As [`Self::range`], from either end.
+    #[inline]
+    pub fn walk(&self, ranks: Range<usize>, from: End) -> impl ExactSizeIterator<Item = Scored<'_>> {
+        let mut members = self.range(ranks.clone());
+        ranks.map(move |_| {
+            let next = if from == End::Front { members.next() } else { members.next_back() };
+            next.expect("there is a member for each rank")
+        })
     }
 
     pub fn iter(&self) -> Members<'_> {
