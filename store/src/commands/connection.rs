@@ -10,9 +10,9 @@ use crate::{
 const HANDSHAKE: Flags = NOSCRIPT | LOADING | STALE | FAST | NO_AUTH | ALLOW_BUSY;
 
 pub const COMMANDS: &[Command] = &[
-    Command::server("auth", -2, HANDSHAKE | SKIP_MONITOR | SKIP_SLOWLOG, auth),
+    Command::server("auth", -2, HANDSHAKE | SECRET, auth),
     Command::server("echo", 2, LOADING | STALE | FAST, echo),
-    Command::server("hello", -1, HANDSHAKE | SKIP_MONITOR | SKIP_SLOWLOG, hello),
+    Command::server("hello", -1, HANDSHAKE | SECRET, hello),
     Command::server("ping", -1, FAST | SUBSCRIBED, ping),
     Command::server("quit", -1, HANDSHAKE | UNQUEUED | SUBSCRIBED, quit),
     Command::server("reset", 1, HANDSHAKE | UNQUEUED | SUBSCRIBED, reset),

@@ -36,6 +36,8 @@ pub mod flags {
     pub const SUBSCRIBED: Flags = 1 << 17;
     /// Runs other commands, which write their own records.
     pub const NESTS: Flags = 1 << 18;
+    /// Its words may hold a password, so no monitor or log shows it.
+    pub const SECRET: Flags = 1 << 19;
 }
 use flags::Flags;
 

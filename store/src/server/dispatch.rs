@@ -219,7 +219,7 @@ impl Server {
         }
         let micros = took.as_micros() as u64;
         (stats.calls, stats.micros) = (stats.calls + 1, stats.micros + micros);
-        if micros >= self.config.slowlog_log_slower_than as u64 && !command.is(SKIP_SLOWLOG) {
+        if micros >= self.config.slowlog_log_slower_than as u64 && !command.is(SKIP_SLOWLOG | SECRET) {
             self.log_slow(command, args, took);
         }
         outcome

@@ -132,7 +132,7 @@ impl Server {
     /// `source` names who sent it, if not the current client.
     #[cold]
     pub fn show_to_monitors(&mut self, command: &Listed, args: Args<'_>, source: Option<&str>) {
-        if self.monitors.is_empty() || command.is(flags::ADMIN | flags::SKIP_MONITOR) {
+        if self.monitors.is_empty() || command.is(flags::ADMIN | flags::SKIP_MONITOR | flags::SECRET) {
             return;
         }
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -1,6 +1,8 @@
 //! Tests that need other programs. A missing one fails the test.
 
+mod clients;
 mod differential;
+mod table;
 
 use std::{
     net::{SocketAddr, TcpListener},
