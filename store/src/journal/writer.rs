@@ -9,9 +9,10 @@ use std::{
 
 use super::frame::{FILE_HEADER, Format, FrameHeader, Salt};
 
-/// Zeros are written this far ahead. A sync that changes no file size or block map skips the file system's
-/// own journal, and takes about half the time.
-const PADDING: usize = 128 << 10;
+/// Zeros are written ahead, as many as the file has bytes within these bounds. A sync that changes no file
+/// size or block map skips the file system's own journal, and takes about half the time.
+const LEAST_PADDING: u64 = 128 << 10;
+const MOST_PADDING: u64 = 1 << 20;
 
 #[cfg(test)]
 thread_local! {
@@ -62,17 +63,26 @@ impl Writer {
     pub fn append(&mut self, payload: &[u8]) -> io::Result<()> {
         let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
         self.buffer.clear();
-        self.buffer.shrink_to(4 * PADDING);
+        self.buffer.shrink_to(LEAST_PADDING as usize);
         self.buffer.extend(FrameHeader::new(length, self.synced, payload).encode(self.salt, self.end));
         self.buffer.extend(payload);
         let end = self.end + self.buffer.len() as u64;
         if end > self.padded_to {
-            self.buffer.resize(self.buffer.len() + PADDING, 0);
-            self.padded_to = end + PADDING as u64;
+            self.pad(end)?;
         }
         self.file.write_all_at(&self.buffer, self.end)?;
         self.end = end;
         self.needs_seal = false;
+        Ok(())
+    }
+
+    fn pad(&mut self, from: u64) -> io::Result<()> {
+        static ZEROS: [u8; 32 << 10] = [0; 32 << 10];
+        self.padded_to = from;
+        while self.padded_to < from + from.clamp(LEAST_PADDING, MOST_PADDING) {
+            self.file.write_all_at(&ZEROS, self.padded_to)?;
+            self.padded_to += ZEROS.len() as u64;
+        }
         Ok(())
     }
 

@@ -147,8 +147,10 @@ impl Driver {
         let output = self.coordinator.take_output();
         let mut again = !output.dropped.is_empty();
         output.dropped.into_iter().for_each(|voter| self.connections[voter].reconnect());
-        output.requests.iter().for_each(|(voter, request)| self.connections[*voter].send(request));
+        // Each voter starts on its batch while the next one's is encoded.
         for (voter, connection) in self.connections.iter_mut().enumerate() {
+            let own = output.requests.iter().filter(|(to, _)| *to == voter);
+            own.for_each(|(_, request)| connection.send(request));
             if let Err(cause) = connection.flush(cx) {
                 self.coordinator.link_down(now(), voter, cause);
                 again = true;
