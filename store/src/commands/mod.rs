@@ -1,9 +1,12 @@
 //! The commands, a family to a module. Each lists its own in `COMMANDS`.
 
 mod admin;
+mod bits;
 mod connection;
 mod databases;
 mod hashes;
+mod geo;
+mod hyperloglog;
 mod keys;
 mod lcs;
 mod lifetime;
@@ -30,6 +33,7 @@ use crate::resp::Args;
 
 /// Each family under its group's name.
 const FAMILIES: &[(&str, &[Command])] = &[
+    ("bitmap", bits::COMMANDS),
     ("connection", admin::client::COMMANDS),
     ("connection", connection::COMMANDS),
     ("generic", keys::COMMANDS),
@@ -37,6 +41,8 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("generic", sort::COMMANDS),
     ("hash", hashes::COMMANDS),
     ("list", lists::COMMANDS),
+    ("geo", geo::COMMANDS),
+    ("hyperloglog", hyperloglog::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("server", admin::command::COMMANDS),
     ("server", admin::config::COMMANDS),

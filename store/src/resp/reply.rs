@@ -123,9 +123,15 @@ impl Replies {
 
     #[inline]
     pub fn double(&mut self, value: f64) {
+        self.decimal(DoubleText::new(value));
+    }
+
+    /// A double that is written out already.
+    #[inline]
+    pub fn decimal(&mut self, digits: impl AsRef<[u8]>) {
         match self.protocol {
-            Protocol::Resp2 => self.bulk(DoubleText::new(value)),
-            Protocol::Resp3 => self.line(b',', DoubleText::new(value).as_ref()),
+            Protocol::Resp2 => self.bulk(digits),
+            Protocol::Resp3 => self.line(b',', digits.as_ref()),
         }
     }
 

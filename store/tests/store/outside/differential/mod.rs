@@ -1,6 +1,8 @@
 //! Sends the same random commands, good and bad, to the store and to Redis 7.0, and compares the replies
 //! and the keyspace notifications. `DIFF_SEEDS=500` runs more seeds.
 
+mod bits;
+mod geo;
 mod grammar;
 mod streams;
 mod strings;
