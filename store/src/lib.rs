@@ -14,6 +14,7 @@ mod glob;
 mod journal;
 mod keyspace;
 mod node;
+mod rdb;
 mod resp;
 mod server;
 pub mod voter;

@@ -4,8 +4,9 @@ mod admin;
 mod bits;
 mod connection;
 mod databases;
-mod hashes;
+mod dump;
 mod geo;
+mod hashes;
 mod hyperloglog;
 mod keys;
 mod lcs;
@@ -36,6 +37,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("bitmap", bits::COMMANDS),
     ("connection", admin::client::COMMANDS),
     ("connection", connection::COMMANDS),
+    ("generic", dump::COMMANDS),
     ("generic", keys::COMMANDS),
     ("generic", lifetime::COMMANDS),
     ("generic", sort::COMMANDS),

@@ -2,6 +2,7 @@
 
 mod clients;
 mod differential;
+mod payloads;
 mod table;
 
 use std::{

@@ -40,7 +40,10 @@ fn timeless(reply: Reply) -> Reply {
         matches!(&items[..], [Reply::Leaf(b'$', _), .., time, count] if is_number(time) && is_number(count));
     let is_hidden = |at: usize| {
         (is_delivery && at + 2 == items.len())
-            || (at > 0 && ["idle", "seen-time", "radix-tree-nodes"].iter().any(|name| items[at - 1] == *name))
+            || (at > 0
+                && ["idle", "seen-time", "radix-tree-keys", "radix-tree-nodes"]
+                    .iter()
+                    .any(|name| items[at - 1] == *name))
     };
     let blur = |(at, item): (usize, &Reply)| {
         if is_hidden(at) { shape(item.clone()) } else { timeless(item.clone()) }
@@ -55,17 +58,30 @@ fn entries_behave_as_in_redis() {
             ("XADD <key> <new> (<text>,<text>)...", exact),
             ("XADD <key> <new> a <text> [b,<text>]", exact),
             ("XADD <key> (<new>|<id>) a <text>", exact),
-            (
-                "XADD <key> [NOMKSTREAM] [MAXLEN,<size>|MAXLEN,~,<size>|MINID,=,<id>] [LIMIT,<count>] <new> a b",
-                exact,
-            ),
-            ("XTRIM <key> (MAXLEN,<size>|MAXLEN,~,<size>|MINID,<id>|MINID,~,<id>) [LIMIT,<size>]", exact),
+            ("XADD <key> [NOMKSTREAM] [MAXLEN,<size>|MINID,=,<id>] [LIMIT,<count>] <new> a b", exact),
+            ("XTRIM <key> (MAXLEN,<size>|MINID,<id>) [LIMIT,<size>]", exact),
             ("XDEL <key> <id>...", exact),
             ("(XLEN|TYPE) <key>", exact),
             ("(XRANGE|XREVRANGE) <key> (<id>|<edge>|-|+) (<id>|<edge>|-|+) [COUNT,<count>]", exact),
             ("XREAD [COUNT,<count>] STREAMS (<key>,<id>|<key>,<edge>|<key>,<key>,<id>,<id>)", exact),
             ("XSETID <key> <id> [ENTRIESADDED,<size>] [MAXDELETEDID,<id>]", exact),
             ("XINFO STREAM <key> [FULL|FULL,COUNT,<count>]", timeless),
+        ],
+        vocabulary: WORDS,
+        setup: &["CONFIG SET stream-node-max-entries 3"],
+    });
+}
+
+/// Apart from the rest, because Redis keeps a node that an exact `MINID` has emptied, and the store does not.
+#[test]
+fn approximate_trimming_stops_at_the_same_nodes_as_in_redis() {
+    compare(&Family {
+        commands: &[
+            ("XADD <key> <new> a <text>", exact),
+            ("XADD <key> <new> b <text>", exact),
+            ("!XADD <key> [MAXLEN,~,<size>|MAXLEN,~,<size>,LIMIT,<count>|MAXLEN,20] <new> a b", exact),
+            ("!XTRIM <key> (MAXLEN,~,<size>|MINID,~,<id>) [LIMIT,<size>]", exact),
+            ("(XDEL,<key>,<id>|XRANGE,<key>,-,+)", exact),
         ],
         vocabulary: WORDS,
         setup: &["CONFIG SET stream-node-max-entries 3"],
