@@ -16,6 +16,7 @@ mod keyspace;
 mod node;
 mod rdb;
 mod resp;
+mod scripting;
 mod server;
 pub mod voter;
 

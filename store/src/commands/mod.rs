@@ -5,6 +5,7 @@ mod bits;
 mod connection;
 mod databases;
 mod dump;
+mod functions;
 mod geo;
 mod hashes;
 mod hyperloglog;
@@ -19,6 +20,7 @@ mod popping;
 mod pubsub;
 mod sampling;
 mod scan;
+mod scripts;
 mod sets;
 mod sort;
 mod sorted_sets;
@@ -50,6 +52,8 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("server", admin::config::COMMANDS),
     ("server", admin::info::COMMANDS),
     ("server", admin::server::COMMANDS),
+    ("scripting", functions::COMMANDS),
+    ("scripting", scripts::COMMANDS),
     ("server", databases::COMMANDS),
     ("stream", streams::COMMANDS),
     ("set", sets::COMMANDS),

@@ -29,6 +29,9 @@ use crate::keyspace::{Entry, Millis, Packing};
 /// The version that is written.
 pub const VERSION: u16 = 10;
 
+/// Comes before the source of a function library.
+pub const FUNCTION: u8 = 245;
+
 /// Redis counts from 1, and Valkey has gone on from 80.
 pub fn is_readable(version: u16) -> bool {
     matches!(version, 0..=14 | 80)
@@ -110,6 +113,11 @@ pub fn dump(entry: &Entry) -> Vec<u8> {
         }
         None => payload.put_string(entry.text().unwrap_or_default()),
     }
+    seal(payload)
+}
+
+/// Ends a payload with the version and a checksum.
+pub fn seal(mut payload: Vec<u8>) -> Vec<u8> {
     payload.extend(VERSION.to_le_bytes());
     payload.extend(checksum(&payload));
     payload

@@ -89,6 +89,11 @@ impl OwnedArgs {
         self.input.extend_from_slice(word);
     }
 
+    pub fn clear(&mut self) {
+        self.input.clear();
+        self.words.clear();
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.input.capacity() + self.words.capacity() * size_of::<Range<usize>>()
     }

@@ -125,7 +125,8 @@ impl Server {
         if let Some(busy) = self.busy {
             return if command.is(ALLOW_BUSY) { Ok(()) } else { Err(busy.into()) };
         }
-        if self.config.eviction.maxmemory > 0 && !self.make_room() && flags & DENYOOM != 0 {
+        self.is_full = self.config.eviction.maxmemory > 0 && !self.make_room();
+        if self.is_full && flags & DENYOOM != 0 {
             return Err(OUT_OF_MEMORY.into());
         }
         Ok(())

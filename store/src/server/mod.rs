@@ -45,6 +45,7 @@ use crate::{
     Config,
     clock::Moment,
     keyspace::{Keyspace, Millis, Room},
+    scripting::Scripting,
     voter::driver::Door,
 };
 
@@ -68,6 +69,9 @@ pub struct Server {
     pub pubsub: PubSub,
     pub blocking: Blocking,
     pub tracker: Tracker,
+    pub scripting: Scripting,
+    /// Whether there was no room for more data when the running command came.
+    pub is_full: bool,
     /// By database.
     watchers: Vec<Followers>,
     pub monitors: Vec<ClientKey>,
@@ -109,6 +113,8 @@ impl Server {
             pubsub: PubSub::default(),
             blocking: Blocking::new(config.databases),
             tracker: Tracker::default(),
+            scripting: Scripting::default(),
+            is_full: false,
             watchers: Followers::for_each_of(config.databases),
             monitors: Vec::new(),
             slowlog: VecDeque::new(),

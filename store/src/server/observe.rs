@@ -132,7 +132,9 @@ impl Server {
     /// `source` names who sent it, if not the current client.
     #[cold]
     pub fn show_to_monitors(&mut self, command: &Listed, args: Args<'_>, source: Option<&str>) {
-        if self.monitors.is_empty() || command.is(flags::ADMIN | flags::SKIP_MONITOR | flags::SECRET) {
+        // Redis flags the script commands only to show them before what they run, as all are shown here.
+        let is_skipped = command.is(flags::SKIP_MONITOR) && !command.is(flags::NESTS);
+        if self.monitors.is_empty() || command.is(flags::ADMIN | flags::SECRET) || is_skipped {
             return;
         }
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -10,4 +10,5 @@ mod memory;
 mod messages;
 #[cfg(feature = "outside")]
 mod outside;
+mod scripts;
 mod streams;

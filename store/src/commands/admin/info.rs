@@ -110,6 +110,12 @@ fn memory(server: &Server, report: &mut Report) {
     }
     report.bytes("used_memory_peak", server.stats.peak_bytes.max(data));
     report.add("used_memory_dataset", data);
+    let (scripting, libraries) = (&server.scripting, &server.scripting.libraries);
+    report.bytes("used_memory_lua", scripting.lua_bytes());
+    report.add("used_memory_functions", libraries.source_bytes());
+    report.add("number_of_cached_scripts", scripting.cache.len());
+    report.add("number_of_functions", libraries.function_count());
+    report.add("number_of_libraries", libraries.iter().len());
     report.bytes("maxmemory", eviction.maxmemory);
     report.add(
         "maxmemory_policy",

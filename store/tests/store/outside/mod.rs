@@ -3,6 +3,7 @@
 mod clients;
 mod differential;
 mod payloads;
+mod scripts;
 mod table;
 
 use std::{
