@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
+use futures_util::future::OptionFuture;
 use lockd_store::Store;
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -28,7 +29,7 @@ pub struct Node {
     locks: Locks,
     stop: CancellationToken,
     tasks: JoinSet<anyhow::Result<()>>,
-    _store: Option<Store>,
+    store: Option<Store>,
 }
 
 impl Node {
@@ -54,7 +55,7 @@ impl Node {
         });
         tasks.spawn(grpc::serve(grpc, locks.clone(), stop.clone()));
         tasks.spawn(http::serve(http, locks.clone(), hosts, stop.clone()));
-        Ok(Self { locks, stop, tasks, _store: store })
+        Ok(Self { locks, stop, tasks, store })
     }
 
     /// Waits until the node can grant locks. Fails if its voters show that its settings are wrong.
@@ -66,12 +67,14 @@ impl Node {
         fatal(&health).filter(|_| !health.ready).map_or(Ok(()), |problem| Err(problem.into()))
     }
 
-    /// Returns only if a part of the node has ended by itself.
-    pub async fn failure(&mut self) -> anyhow::Error {
-        match self.tasks.join_next().await {
-            Some(Ok(Err(cause))) => cause,
-            Some(Err(panic)) => panic.into(),
-            _ => anyhow::anyhow!("a part of the node stopped by itself"),
+    /// Returns if a client has sent `SHUTDOWN` to the store, and fails if a part has ended by itself.
+    pub async fn ended(&mut self) -> anyhow::Result<()> {
+        tokio::select! {
+            Some(()) = OptionFuture::from(self.store.as_ref().map(Store::stopped)) => Ok(()),
+            Some(ended) = self.tasks.join_next() => {
+                ended??;
+                anyhow::bail!("a part of the node stopped by itself")
+            }
         }
     }
 

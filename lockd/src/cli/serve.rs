@@ -44,7 +44,7 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
     let mut node = Node::start(config)?;
     let running = async {
         node.ready().await?;
-        Err(node.failure().await)
+        node.ended().await
     };
     let served = tokio::select! {
         failed = running => failed,

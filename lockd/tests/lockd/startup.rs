@@ -6,6 +6,10 @@ use lockd::testing::{Cluster, Ports, Process, Program, Relay};
 use lockd_store::Store;
 use serde_json::json;
 use tempfile::TempDir;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::api::{Http, LOCKD, all_vote, formed, status_shows};
 
@@ -124,6 +128,24 @@ async fn a_directory_in_use_is_refused_and_its_owner_is_not_disturbed() {
     command.args(["--listen", &bare.ports.address(0).to_string(), "--dir"]).arg(cluster.dir(0));
     assert_refuses(&mut bare.spawn(&mut command), "in use by another process").await;
     http.renew("job", &grant).await.ok();
+}
+
+#[tokio::test]
+async fn the_embedded_store_serves_keys_that_have_nothing_to_do_with_locks_and_stops_with_the_node() {
+    let mut cluster = formed(1).await;
+    let http = Http(cluster.http(0));
+    let grant = http.take("job").await;
+    let mut resp = TcpStream::connect(cluster.resp(0)).await.unwrap();
+    resp.write_all(b"SET job 1\r\nFLUSHALL\r\nCLIENT KILL TYPE normal\r\nCLIENT PAUSE 60000 WRITE\r\n")
+        .await
+        .unwrap();
+    let mut replies = [0; 19];
+    resp.read_exact(&mut replies).await.unwrap();
+    assert_eq!(&replies, b"+OK\r\n+OK\r\n:0\r\n+OK\r\n");
+    http.renew("job", &grant).await.ok();
+
+    resp.write_all(b"SHUTDOWN\r\n").await.unwrap();
+    assert!(cluster.process(0).exit().await.success());
 }
 
 /// Asserts that a lock taken on the first node is held on all the others.

@@ -12,7 +12,7 @@ const NOT_READING: Duration = Duration::from_millis(50);
 const STUCK: Duration = Duration::from_secs(1);
 /// The buffers of a client that has been quiet for this long are given back.
 const IDLE: Duration = Duration::from_secs(2);
-/// Closing a client that takes less would gain nothing.
+/// Closing a client with less waiting would gain nothing.
 const LEAST_TO_SHED: usize = 128 << 10;
 
 impl Server {
@@ -39,7 +39,12 @@ impl Server {
 
     #[inline]
     pub(super) fn count_buffers(&mut self, key: ClientKey) {
+        // Spare room must not be what takes the total past the limit.
+        let is_short = self.client_bytes > self.client_bytes_limit() / 2;
         let client = &mut self.clients[key];
+        if is_short {
+            client.out.shrink();
+        }
         let bytes = client.buffer_bytes();
         self.client_bytes = self.client_bytes + bytes - std::mem::replace(&mut client.counted_bytes, bytes);
     }
@@ -75,7 +80,7 @@ impl Server {
         let sheddable = self
             .clients
             .iter()
-            .filter(|(_, client)| !client.no_evict && client.counted_bytes >= LEAST_TO_SHED);
+            .filter(|(_, client)| !client.no_evict && client.waiting_bytes() >= LEAST_TO_SHED);
         let quiet = sheddable.map(|(key, client)| {
             let quiet = self.clock - client.active_at;
             (Reverse(quiet >= STUCK), Reverse(quiet >= NOT_READING), Reverse(client.counted_bytes), key)

@@ -129,8 +129,16 @@ impl Client {
         std::os::fd::AsRawFd::as_raw_fd(&self.stream)
     }
 
+    pub(super) fn queued_bytes(&self) -> usize {
+        self.transaction.as_ref().map_or(0, |transaction| transaction.queued_bytes)
+    }
+
+    /// Its commands that have not run, and its replies that have not left.
+    pub(super) fn waiting_bytes(&self) -> usize {
+        self.input.len() + self.out.len() + self.queued_bytes()
+    }
+
     pub(super) fn buffer_bytes(&self) -> usize {
-        let queued = self.transaction.as_ref().map_or(0, |transaction| transaction.queued_bytes);
-        self.input.heap_bytes() + self.out.heap_bytes() + queued
+        self.input.heap_bytes() + self.out.heap_bytes() + self.queued_bytes()
     }
 }

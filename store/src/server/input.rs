@@ -182,9 +182,8 @@ impl Server {
         let (is_held, client) = (self.is_held(key), &self.clients[key]);
         let is_trusted = client.authenticated || self.config.requirepass.is_empty();
         let most = if is_trusted { self.config.client_query_buffer_limit } else { MOST_UNAUTHENTICATED };
-        let queued = client.transaction.as_ref().map_or(0, |transaction| transaction.queued_bytes);
         let input = &client.input;
-        if input.len() + queued > most {
+        if input.len() + client.queued_bytes() > most {
             tracing::warn!(client = %client.address, "closing a client with over {most} bytes of commands waiting");
             self.clients[key]
                 .out

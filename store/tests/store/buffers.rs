@@ -46,6 +46,17 @@ fn clients_that_never_read_their_replies_go_and_the_keys_stay() {
 }
 
 #[test]
+fn idle_clients_that_have_read_their_long_replies_are_not_closed() {
+    let node = Node::start("--maxmemory-clients 1mb");
+    node.client().call([b"SET".to_vec(), b"long".to_vec(), vec![b'x'; 300_000]]);
+    let mut clients: Vec<_> = (0..40).map(|_| node.client()).collect();
+    for _ in 0..2 {
+        clients.iter_mut().for_each(|client| assert_eq!(client.run("GET long").bytes().len(), 300_000));
+    }
+    assert!(clients[0].info("mem_clients_normal").parse::<usize>().unwrap() <= MIB);
+}
+
+#[test]
 fn a_client_may_send_a_whole_pipeline_before_it_reads_and_its_writes_do_not_wait_for_that() {
     let node = Node::start("");
     let (mut client, mut other) = (node.client(), node.client());
