@@ -135,8 +135,10 @@ impl World {
             self.hang_up_on_voter(index, voter);
             self.dial_soon(index, voter);
         }
-        for (voter, request) in output.requests {
-            if let Some(session) = self.nodes[index].sessions[voter] {
+        for (voter, session) in self.nodes[index].sessions.clone().into_iter().enumerate() {
+            for (request, session) in
+                output.batches.iter().filter_map(|batch| batch.request(voter).zip(session))
+            {
                 self.post(Host::Node(index), Host::Voter(voter), Event::Ask(session, request));
             }
         }

@@ -25,4 +25,4 @@ pub use machine::{Output, Voter};
 pub use message::{Answer, Ballot, Event, Listed, Op, Page, Question, Request, Status, VoteInfo};
 pub use roster::{Roster, Seat, View, majority};
 pub use state::{Snapshot, State};
-pub use wire::{CoordinatorWire, PROTOCOL_VERSION};
+pub use wire::{CoordinatorWire, EncodedOps, PROTOCOL_VERSION};

@@ -17,7 +17,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{Event, Request};
+use super::{Event, Op, Request, View};
 use crate::resp::{self, Replies};
 
 /// The version of the voter's messages.
@@ -41,7 +41,40 @@ pub struct Wire<Out, In> {
     messages: PhantomData<fn(Out) -> In>,
 }
 
+/// Ops, each encoded once for all the voters that get it.
+pub struct EncodedOps {
+    bytes: Vec<u8>,
+    /// Where each begins, and where the last ends.
+    bounds: Vec<usize>,
+}
+
+impl EncodedOps {
+    /// Encodes them, to be named by their places.
+    pub fn new<'a>(ops: impl ExactSizeIterator<Item = &'a Op>) -> Self {
+        let mut bytes = Vec::with_capacity(96 * ops.len());
+        let ends = ops.map(|op| {
+            serialize(op, &mut bytes);
+            bytes.len()
+        });
+        Self { bounds: [0].into_iter().chain(ends).collect(), bytes }
+    }
+}
+
 impl CoordinatorWire {
+    /// Queues a [`Request`] of the ops at the places that are `wanted`, if there are any.
+    pub fn send_some(&mut self, view: View, ops: &EncodedOps, wanted: impl Fn(usize) -> bool) {
+        let places = (0..ops.bounds.len() - 1).filter(|&place| wanted(place));
+        if let count @ 1.. = places.clone().count() {
+            self.send_with(|out| {
+                // A struct is its fields, and a list its length and then its items.
+                serialize(&(view, count), out);
+                places.for_each(|place| {
+                    out.extend_from_slice(&ops.bytes[ops.bounds[place]..ops.bounds[place + 1]])
+                });
+            });
+        }
+    }
+
     /// Connects to the voter of the store at `address`, looking its host up afresh.
     pub async fn connect(address: &str) -> io::Result<Self> {
         let mut stream = TcpStream::connect(address).await?;
@@ -79,9 +112,12 @@ impl<Out: Serialize, In: DeserializeOwned> Wire<Out, In> {
     }
 
     /// Queues a batch for [`Self::poll_flush`].
-    pub fn send(&mut self, batch: &Out) {
-        self.scratch.clear();
-        serialize(batch, &mut self.scratch);
+    pub(super) fn send(&mut self, batch: &Out) {
+        self.send_with(|out| serialize(batch, out));
+    }
+
+    fn send_with(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
+        encode(&mut self.scratch);
         self.output.bulk(&self.scratch);
         self.scratch.clear();
         self.scratch.shrink_to(READ_SIZE);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use lockd_store::voter::{CoordinatorWire, Event, Request};
+use lockd_store::voter::{CoordinatorWire, EncodedOps, Event, View};
 use tokio::time::{sleep, timeout};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
@@ -53,9 +53,9 @@ impl Connection {
         Poll::Ready(news.unwrap_or_else(|cause| News::Down(self.fail(&cause))))
     }
 
-    pub fn send(&mut self, request: &Request) {
+    pub fn send(&mut self, view: View, ops: &EncodedOps, is_for_it: impl Fn(usize) -> bool) {
         if let State::Open(wire) = &mut self.state {
-            wire.send(request);
+            wire.send_some(view, ops, is_for_it);
         }
     }
 

@@ -11,7 +11,10 @@ use std::{
     time::SystemTime,
 };
 
-use lockd_store::clock::{Alarm, Moment};
+use lockd_store::{
+    clock::{Alarm, Moment},
+    voter::EncodedOps,
+};
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use self::{
@@ -147,10 +150,13 @@ impl Driver {
         let output = self.coordinator.take_output();
         let mut again = !output.dropped.is_empty();
         output.dropped.into_iter().for_each(|voter| self.connections[voter].reconnect());
-        // Each voter starts on its batch while the next one's is encoded.
+        for batch in &output.batches {
+            let encoded = EncodedOps::new(batch.ops.iter().map(|(_, op)| op));
+            for (voter, connection) in self.connections.iter_mut().enumerate() {
+                connection.send(batch.views[voter], &encoded, |op| batch.ops[op].0.contains(voter));
+            }
+        }
         for (voter, connection) in self.connections.iter_mut().enumerate() {
-            let own = output.requests.iter().filter(|(to, _)| *to == voter);
-            own.for_each(|(_, request)| connection.send(request));
             if let Err(cause) = connection.flush(cx) {
                 self.coordinator.link_down(now(), voter, cause);
                 again = true;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 
 use lockd_store::{
     clock::Moment,
-    voter::{Op, Request, Roster, Status, Token, View, majority},
+    voter::{Op, Roster, Status, Token, View, majority},
 };
 
 use crate::locks::VoterHealth;
@@ -71,14 +71,27 @@ pub enum Haste {
     Soon,
 }
 
+/// Ops that leave together. Most are for every voter, and are kept and encoded only once.
+pub struct Batch {
+    /// What each voter's request is to carry.
+    pub views: Vec<View>,
+    pub ops: Vec<(Voters, Op)>,
+}
+
+#[cfg(test)]
+impl Batch {
+    /// What a voter decodes, if anything is for it.
+    pub fn request(&self, voter: usize) -> Option<lockd_store::voter::Request> {
+        let ops: Vec<Op> =
+            self.ops.iter().filter(|(to, _)| to.contains(voter)).map(|(_, op)| op.clone()).collect();
+        (!ops.is_empty()).then(|| lockd_store::voter::Request { view: self.views[voter], ops })
+    }
+}
+
 struct Link {
     address: String,
     connected: bool,
     status: Result<Status, String>,
-    view: View,
-    outbox: Vec<Op>,
-    /// Whether the outbox holds something that is answered.
-    asks: bool,
     /// When it was first asked something since it last spoke.
     owing_since: Option<Moment>,
     round_trip: Duration,
@@ -91,7 +104,10 @@ pub struct Links {
     links: Vec<Link>,
     /// Those whose status is known.
     reachable: Voters,
-    sealed: Vec<(usize, Request)>,
+    outbox: Batch,
+    sealed: Vec<Batch>,
+    /// Those for whom something that is answered waits to leave.
+    asked: Voters,
     haste: Option<Haste>,
     flush_by: Option<Moment>,
     last_missed: u64,
@@ -103,9 +119,6 @@ impl Links {
             address: address.clone(),
             connected: false,
             status: Err("not connected yet".into()),
-            view: View::default(),
-            outbox: Vec::new(),
-            asks: false,
             owing_since: None,
             round_trip: Duration::ZERO,
             missed: BTreeMap::new(),
@@ -114,7 +127,9 @@ impl Links {
         Self {
             links,
             reachable: Voters::default(),
+            outbox: Batch { views: vec![View::default(); addresses.len()], ops: Vec::new() },
             sealed: Vec::new(),
+            asked: Voters::default(),
             haste: None,
             flush_by: None,
             last_missed: 0,
@@ -161,9 +176,11 @@ impl Links {
     /// Says whether it was open.
     pub fn close(&mut self, voter: usize, cause: String) -> bool {
         self.reachable.remove(voter);
-        self.sealed.retain(|(to, _)| *to != voter);
+        self.asked.remove(voter);
+        for (to, _) in self.sealed.iter_mut().chain([&mut self.outbox]).flat_map(|batch| &mut batch.ops) {
+            to.remove(voter);
+        }
         let link = &mut self.links[voter];
-        link.outbox.clear();
         (link.status, link.owing_since, link.round_trip) = (Err(cause), None, Duration::ZERO);
         mem::take(&mut link.connected)
     }
@@ -191,9 +208,9 @@ impl Links {
         for voter in 0..self.len() {
             let seated = roster.zip(self.links[voter].status.as_ref().ok());
             let view = seated.map_or_else(View::default, |(roster, status)| roster.view(status.id));
-            if view != self.links[voter].view {
-                self.seal(voter);
-                self.links[voter].view = view;
+            if view != self.outbox.views[voter] {
+                self.seal();
+                self.outbox.views[voter] = view;
             }
         }
     }
@@ -214,20 +231,22 @@ impl Links {
     }
 
     pub fn send(&mut self, voter: usize, op: Op, haste: Haste) {
-        let link = &mut self.links[voter];
-        link.asks |= matches!(op, Op::Ask(..) | Op::Ping(_));
-        link.outbox.push(op);
-        if link.outbox.len() == MOST_OPS_IN_A_BATCH {
-            self.seal(voter);
-        }
-        if self.haste != Some(Haste::Now) {
-            self.haste = Some(haste);
-        }
+        self.send_to(Voters::only(voter), op, haste);
     }
 
     pub fn send_to(&mut self, voters: Voters, op: Op, haste: Haste) {
-        for (voter, op) in voters.iter().zip(std::iter::repeat_n(op, voters.len())) {
-            self.send(voter, op, haste);
+        if voters.is_empty() {
+            return;
+        }
+        if matches!(op, Op::Ask(..) | Op::Ping(_)) {
+            self.asked.0 |= voters.0;
+        }
+        self.outbox.ops.push((voters, op));
+        if self.outbox.ops.len() == MOST_OPS_IN_A_BATCH {
+            self.seal();
+        }
+        if self.haste != Some(Haste::Now) {
+            self.haste = Some(haste);
         }
     }
 
@@ -245,11 +264,11 @@ impl Links {
         self.send_to(voters.without(away), op, haste);
     }
 
-    fn seal(&mut self, voter: usize) {
-        let link = &mut self.links[voter];
-        if !link.outbox.is_empty() {
-            let room = Vec::with_capacity(link.outbox.len());
-            self.sealed.push((voter, Request { view: link.view, ops: mem::replace(&mut link.outbox, room) }));
+    fn seal(&mut self) {
+        if !self.outbox.ops.is_empty() {
+            let next =
+                Batch { views: self.outbox.views.clone(), ops: Vec::with_capacity(self.outbox.ops.len()) };
+            self.sealed.push(mem::replace(&mut self.outbox, next));
         }
     }
 
@@ -257,16 +276,13 @@ impl Links {
         self.flush_by
     }
 
-    pub fn take_requests(&mut self, now: Moment) -> Vec<(usize, Request)> {
+    pub fn take_batches(&mut self, now: Moment) -> Vec<Batch> {
         let haste = self.haste.take();
         if haste == Some(Haste::Now) || self.flush_by.is_some_and(|due| due <= now) {
             self.flush_by = None;
-            for voter in 0..self.len() {
-                self.seal(voter);
-                let link = &mut self.links[voter];
-                if mem::take(&mut link.asks) && link.connected {
-                    link.owing_since.get_or_insert(now);
-                }
+            self.seal();
+            for voter in mem::take(&mut self.asked).iter() {
+                self.links[voter].owing_since.get_or_insert(now);
             }
         } else if haste.is_some() {
             self.flush_by.get_or_insert(now + LINGER);

@@ -20,13 +20,13 @@ use std::{
 
 use lockd_store::{
     clock::Moment,
-    voter::{AttemptId, CoordinatorId, Event, Lease, Name, Op, Request, RoundId, Ticket, Token},
+    voter::{AttemptId, CoordinatorId, Event, Lease, Name, Op, RoundId, Ticket, Token},
 };
 use slotmap::SlotMap;
 
 use self::{
     calls::Pending,
-    links::{Haste, Links},
+    links::{Batch, Haste, Links},
     membership::Membership,
     rounds::Rounds,
     waiting::Queue,
@@ -69,7 +69,7 @@ slotmap::new_key_type! {
 pub struct Output {
     /// Connections to close and make anew.
     pub dropped: Vec<usize>,
-    pub requests: Vec<(usize, Request)>,
+    pub batches: Vec<Batch>,
     pub outcomes: Vec<(Caller, Outcome)>,
     /// A voter votes again, and lacks the leases that were granted without it.
     pub voter_returned: bool,
@@ -219,7 +219,7 @@ impl Coordinator {
 
     /// Takes all that has come of the input since the last time.
     pub fn take_output(&mut self) -> Output {
-        self.output.requests = self.links.take_requests(self.now.boot);
+        self.output.batches = self.links.take_batches(self.now.boot);
         mem::take(&mut self.output)
     }
 

@@ -66,8 +66,9 @@ impl Bench {
 
     /// The ops that leave for one voter now, heartbeats aside.
     fn sent_to(&mut self, voter: usize) -> Vec<Op> {
-        let requests = self.coordinator.take_output().requests.into_iter().filter(|(to, _)| *to == voter);
-        requests.flat_map(|(_, request)| request.ops).filter(|op| !matches!(op, Op::Ping(_))).collect()
+        let requests =
+            self.coordinator.take_output().batches.into_iter().filter_map(|batch| batch.request(voter));
+        requests.flat_map(|request| request.ops).filter(|op| !matches!(op, Op::Ping(_))).collect()
     }
 }
 
