@@ -28,12 +28,13 @@ pub fn load(reader: &mut Reader<impl BufRead>, encoding: u8, limits: NodeLimits)
         load_node(u128::from_be_bytes(base).into(), reader.string(&mut buffer)?, log, limits)?;
     }
     let (len, last_id) = (reader.length()?, reader.id()?);
-    ensure(len == log.len() as u64 && last_id >= log.last_id, "a stream does not match its entries")?;
-    log.last_id = last_id;
+    ensure(last_id >= log.last_id, "a stream's last id is below an entry's")?;
+    // Early versions of Redis miscounted deleted entries, so the entries decide the length.
+    (log.last_id, log.entries_added) = (last_id, log.entries_added.max(len as i64));
     if encoding >= STREAM_2 {
         let _first_id = reader.id()?;
         (log.max_deleted, log.entries_added) = (reader.id()?, reader.length()? as i64);
-        ensure(log.entries_added >= len as i64, "a stream has more entries than were added")?;
+        ensure(log.entries_added >= log.len() as i64, "a stream has more entries than were added")?;
     }
     for _ in 0..reader.length()? {
         let name = reader.string(&mut buffer)?;
@@ -66,7 +67,7 @@ fn number(item: Member<'_>) -> Result<i64> {
 
 fn load_node(base: Id, bytes: &[u8], log: &mut Log, limits: NodeLimits) -> Result {
     let mut items = Packed::open(Format::Listpack, bytes)?;
-    let (live, _deleted, len_before) = (number(items.item()?)?, items.item()?, log.len());
+    let (_live, _deleted) = (items.item()?, items.item()?);
     let names = (0..number(items.item()?)?).map(|_| items.item()).collect::<Result<Vec<_>>>()?;
     ensure(number(items.item()?)? == 0, "a stream node's names do not end")?;
     let names_size: usize = names.iter().map(|name| name.as_ref().len()).sum();
@@ -95,7 +96,7 @@ fn load_node(base: Id, bytes: &[u8], log: &mut Log, limits: NodeLimits) -> Resul
             log.append(id, fields.iter().map(|(name, value)| (name.as_ref(), value.as_ref())), limits);
         }
     }
-    ensure(live == (log.len() - len_before) as i64, "a stream node does not match its count")
+    Ok(())
 }
 
 fn load_group(reader: &mut Reader<impl BufRead>, encoding: u8, log: &Log) -> Result<Group> {

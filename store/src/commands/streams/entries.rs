@@ -173,9 +173,6 @@ pub fn xsetid(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outco
         }
     }
     let mut stream = keys.edit::<Stream>(&args[1])?.ok_or(NO_SUCH_KEY)?;
-    if id < stream.max_deleted {
-        return too_small("current max_deleted_entry_id");
-    }
     if stream.last().is_some_and(|top| id < top.id) {
         return too_small("the target stream top item");
     }

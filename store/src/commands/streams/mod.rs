@@ -6,6 +6,8 @@ mod groups;
 mod ids;
 mod info;
 mod reading;
+#[cfg(test)]
+mod tests;
 mod turn;
 
 use super::{Command, Keys, Stop, flags::*, quote};

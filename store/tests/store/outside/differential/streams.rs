@@ -64,7 +64,6 @@ fn entries_behave_as_in_redis() {
             ("(XLEN|TYPE) <key>", exact),
             ("(XRANGE|XREVRANGE) <key> (<id>|<edge>|-|+) (<id>|<edge>|-|+) [COUNT,<count>]", exact),
             ("XREAD [COUNT,<count>] STREAMS (<key>,<id>|<key>,<edge>|<key>,<key>,<id>,<id>)", exact),
-            ("XSETID <key> <id> [ENTRIESADDED,<size>] [MAXDELETEDID,<id>]", exact),
             ("XINFO STREAM <key> [FULL|FULL,COUNT,<count>]", timeless),
         ],
         vocabulary: WORDS,
@@ -82,6 +81,21 @@ fn approximate_trimming_stops_at_the_same_nodes_as_in_redis() {
             ("!XADD <key> [MAXLEN,~,<size>|MAXLEN,~,<size>,LIMIT,<count>|MAXLEN,20] <new> a b", exact),
             ("!XTRIM <key> (MAXLEN,~,<size>|MINID,~,<id>) [LIMIT,<size>]", exact),
             ("(XDEL,<key>,<id>|XRANGE,<key>,-,+)", exact),
+        ],
+        vocabulary: WORDS,
+        setup: &["CONFIG SET stream-node-max-entries 3"],
+    });
+}
+
+/// Without `MINID`, which in Redis stops at a deleted entry whose id `XSETID` has made available again.
+#[test]
+fn setting_the_last_id_behaves_as_in_redis() {
+    compare(&Family {
+        commands: &[
+            ("XADD <key> (<new>|<id>) a <text>", exact),
+            ("(XDEL,<key>,<id>|XTRIM,<key>,MAXLEN,<size>|XRANGE,<key>,-,+)", exact),
+            ("XSETID <key> <id> [ENTRIESADDED,<size>] [MAXDELETEDID,<id>]", exact),
+            ("XINFO STREAM <key>", timeless),
         ],
         vocabulary: WORDS,
         setup: &["CONFIG SET stream-node-max-entries 3"],
