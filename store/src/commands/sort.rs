@@ -119,7 +119,7 @@ fn sort(keys: &mut Keyspace, key: &[u8], options: &Options<'_>, reply: &mut Repl
     let copy = entry.map(items_of).transpose()?.unwrap_or_default();
     let mut items: Vec<&[u8]> = copy.iter().collect();
     // A set's own order differs between processes, and must not show in what is stored.
-    if is_set && (options.unsorted || (options.alphabetic && options.by.is_some())) {
+    if is_set && options.store.is_some() {
         items.sort_unstable();
     }
     if !options.unsorted {

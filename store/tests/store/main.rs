@@ -4,11 +4,13 @@
 #![allow(dead_code)]
 
 mod admin;
+mod blocking;
 mod buffers;
 mod harness;
 mod memory;
 mod messages;
 #[cfg(feature = "outside")]
 mod outside;
+mod sampling;
 mod scripts;
 mod streams;

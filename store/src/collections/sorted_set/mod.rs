@@ -37,7 +37,9 @@ impl Indexed {
     fn update(&mut self, member: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) -> Option<f64> {
         let found = self.scores.find(member);
         let old = found.ok().map(|place| scored(self.scores.at(place)).1);
-        let Some(score) = decide(old).filter(|&score| Some(score) != old) else { return old };
+        let Some(score) = decide(old).filter(|score| Some(score.to_bits()) != old.map(f64::to_bits)) else {
+            return old;
+        };
         match found {
             Ok(place) => self.scores.at_mut(place).value_mut().copy_from_slice(&score.to_ne_bytes()),
             Err(place) => _ = self.scores.insert_at(place, Pair::new(member, &score.to_ne_bytes())),
@@ -95,7 +97,9 @@ impl SortedSet {
         };
         let found = leaf::find(pack, member);
         let old = found.map(|(_, _, score)| score);
-        let Some(score) = decide(old).filter(|&score| Some(score) != old) else { return old };
+        let Some(score) = decide(old).filter(|score| Some(score.to_bits()) != old.map(f64::to_bits)) else {
+            return old;
+        };
         if let Some((_, offset, _)) = found {
             pack.remove(offset, 1);
         } else if pack.len() >= packing.zset_max_listpack_entries
@@ -108,8 +112,20 @@ impl SortedSet {
             *self = Self::Large(large);
             return None;
         }
-        leaf::insert(pack, (member, score));
+        // Adding 0 turns -0 into 0, as a listpack does.
+        leaf::insert(pack, (member, score + 0.0));
         old
+    }
+
+    /// The same set, packed if it is small enough.
+    pub fn packed(self, packing: &Packing) -> Self {
+        let is_short = |(member, _): Scored<'_>| member.len() <= packing.zset_max_listpack_value;
+        if self.len() > packing.zset_max_listpack_entries || !self.iter().all(is_short) {
+            return self;
+        }
+        let mut packed = Self::default();
+        self.iter().for_each(|(member, score)| _ = packed.insert(member, score, packing));
+        packed
     }
 
     pub fn remove(&mut self, member: &[u8]) -> bool {

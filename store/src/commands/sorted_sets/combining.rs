@@ -116,8 +116,9 @@ fn common<'a>(sources: &[Source<'a>], aggregate: Aggregate) -> impl Iterator<Ite
     })
 }
 
-fn build(operation: Operation, sources: &[Source<'_>], aggregate: Aggregate, packing: &Packing) -> SortedSet {
-    let mut result = SortedSet::default();
+/// The result is not packed, since that would lose the sign of a -0.
+fn build(operation: Operation, sources: &[Source<'_>], aggregate: Aggregate) -> SortedSet {
+    let (mut result, packing) = (SortedSet::Large(Box::default()), &Packing::default());
     let add = |(member, score): (Member<'_>, f64)| {
         result.update(member.as_ref(), packing, |old| Some(old.map_or(score, |old| aggregate(old, score))));
     };
@@ -154,7 +155,7 @@ pub fn combine(
     if operation != Operation::Difference {
         sources.sort_by_key(Source::len);
     }
-    let result = || build(operation, &sources, options.aggregate, &packing);
+    let result = || build(operation, &sources, options.aggregate);
     match output {
         Output::Count => reply.count(common(&sources, SUM).take(options.limit).count()),
         Output::Members => write_members(result().iter(), options.with_scores, reply),
@@ -164,7 +165,7 @@ pub fn combine(
                 Operation::Intersection => "zinterstore",
                 Operation::Difference => "zdiffstore",
             };
-            let result = result();
+            let result = result().packed(&packing);
             reply.count(result.len());
             keys.store(&args[1], result, event);
         }

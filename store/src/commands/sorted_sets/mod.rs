@@ -142,7 +142,7 @@ fn zadd(keys: &mut Keyspace, args: Args<'_>, increments: bool, reply: &mut Repli
         let given = first_score.take().map_or_else(|| parse::double(score), Ok)?;
         let old = set.update(member, &packing, |old| {
             new = options.decide(old, given);
-            new.filter(|new| !new.is_nan())
+            new.filter(|&new| !new.is_nan() && Some(new) != old)
         });
         if new.is_some_and(f64::is_nan) {
             return Err("ERR resulting score is not a number (NaN)".into());

@@ -178,7 +178,7 @@ pub fn range(keys: &mut Keyspace, args: Args<'_>, form: Form, reply: &mut Replie
     let ranks = query.ranks(set);
     if form == Form::Store {
         let mut result = SortedSet::default();
-        set.range(ranks).for_each(|(member, score)| _ = result.insert(member, score, &packing));
+        set.walk(ranks, query.from).for_each(|(member, score)| _ = result.insert(member, score, &packing));
         reply.count(result.len());
         keys.store(&args[1], result, "zrangestore");
     } else {

@@ -2,6 +2,7 @@
 //! and the keyspace notifications. `DIFF_SEEDS=500` runs more seeds.
 
 mod bits;
+mod collections;
 mod geo;
 mod grammar;
 mod streams;
