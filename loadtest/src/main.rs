@@ -7,6 +7,7 @@ mod progress;
 mod report;
 mod rounds;
 mod servers;
+mod store;
 mod threads;
 
 use std::{ffi::OsString, process::ExitCode};
@@ -33,6 +34,8 @@ enum Command {
 enum Comparison {
     /// Against Redlock on Redis or Valkey, and etcd's Lock API
     Locks(locks::compare::Args),
+    /// The store against Redis and Valkey
+    Store(store::Args),
 }
 
 fn main() -> ExitCode {
@@ -40,7 +43,8 @@ fn main() -> ExitCode {
     if args.get(1).is_some_and(|first| first == servers::NODE_SUBCOMMAND) {
         return lockd::cli::main(args.into_iter().skip(1));
     }
-    match run(Command::parse_from(args)) {
+    let is_store = args.get(1).is_some_and(|first| first == servers::STORE_SUBCOMMAND);
+    match if is_store { servers::be_store(&args[2..]) } else { run(Command::parse_from(args)) } {
         Ok(()) => ExitCode::SUCCESS,
         Err(cause) => {
             eprintln!("loadtest: {cause:#}");
@@ -57,6 +61,7 @@ async fn run(command: Command) -> Result<()> {
         match command {
             Command::Locks(args) => locks::run(args).await,
             Command::Compare(Comparison::Locks(args)) => locks::compare::run(args).await,
+            Command::Compare(Comparison::Store(args)) => store::run(args).await,
         }
     };
     tokio::select! {

@@ -64,7 +64,8 @@ impl Row {
             };
             checks.add_row([&check.what, &cell(check.measured), &check.target.to_string(), verdict]);
         }
-        print(&format!("## {}\n\n{results}\n\n{checks}\n", self.title))
+        let results = if self.entries.is_empty() { String::new() } else { format!("{results}\n\n") };
+        print(&format!("## {}\n\n{results}{checks}\n", self.title))
     }
 
     fn panel(&self) -> Panel {
@@ -134,6 +135,6 @@ impl Report {
             rows().flat_map(|row| &row.checks).filter(|check| check.verdict == verdict).count()
         });
         print(&format!("Checks: {met} met, {missed} missed, {unknown} not measured."))?;
-        output.finish(self, &rows().map(Row::panel).collect::<Vec<_>>())
+        output.finish(self, &rows().filter(|row| !row.entries.is_empty()).map(Row::panel).collect::<Vec<_>>())
     }
 }

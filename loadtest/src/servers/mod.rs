@@ -3,7 +3,7 @@
 mod etcd;
 mod redis;
 
-use std::{env, fs, net::SocketAddr, path::PathBuf, process::Command};
+use std::{env, ffi::OsString, fs, net::SocketAddr, path::PathBuf, process::Command, time::Duration};
 
 use anyhow::{Context, Result};
 pub use etcd::{Etcd, EtcdClient};
@@ -18,6 +18,17 @@ pub const LOCKD: &str = "lockd";
 
 /// Given this first argument, the load test is `lockd`. Its nodes are thus always of its own build.
 pub const NODE_SUBCOMMAND: &str = "lockd";
+
+/// Given this one, it is `lockd-store`.
+pub const STORE_SUBCOMMAND: &str = "lockd-store";
+
+/// Serves until it is killed.
+#[tokio::main(flavor = "current_thread")]
+pub async fn be_store(args: &[OsString]) -> Result<()> {
+    let args: Vec<String> = args.iter().map(|arg| arg.to_string_lossy().into()).collect();
+    lockd_store::Store::start(&lockd_store::Config::from_args(&args)?)?.stopped().await;
+    Ok(())
+}
 
 /// Starts lockd nodes with their default settings.
 pub async fn lockd(nodes: usize) -> Result<Cluster> {
@@ -67,6 +78,17 @@ pub fn resident_bytes(pid: u32) -> Result<u64> {
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
     let kib = line.and_then(|kib| kib.trim().parse::<u64>().ok());
     Ok(1024 * kib.with_context(|| format!("{path} gives no VmRSS: has the process ended?"))?)
+}
+
+/// The CPU time of all of a process's threads, in the kernel too. Only Linux says so in this way.
+pub fn cpu_time(pid: u32) -> Result<Duration> {
+    const TICK_MS: u64 = 10;
+    let path = format!("/proc/{pid}/stat");
+    let stat = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+    // The program's name, in brackets, may have spaces in it.
+    let (_, fields) = stat.rsplit_once(") ").with_context(|| format!("{path} is malformed"))?;
+    let ticks: Result<u64, _> = fields.split(' ').skip(11).take(2).map(str::parse::<u64>).sum();
+    Ok(Duration::from_millis(TICK_MS * ticks?))
 }
 
 /// Every program called `name` on PATH, in order, with what it answers to `--version`.

@@ -1,29 +1,39 @@
-//! Finds and starts Redis and Valkey.
+//! Finds and starts Redis and Valkey, and the store, which is started as they are.
 
-use std::{net::SocketAddr, path::PathBuf, process::Command};
+use std::{env, net::SocketAddr, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 use lockd::testing::Ports;
 use redis::{AsyncConnectionConfig, IntoConnectionInfo, aio::MultiplexedConnection, io::tcp::TcpSettings};
 
-use super::{PeerNode, on_path};
+use super::{LOCKD, PeerNode, STORE_SUBCOMMAND, on_path};
 
-/// An installed Redis or Valkey.
+/// An installed Redis or Valkey, or the store.
 #[derive(Clone)]
 pub struct Redis {
     program: PathBuf,
+    subcommand: Option<&'static str>,
     /// Such as "Valkey 9.1.0".
     pub name: String,
 }
 
 impl Redis {
+    /// The store, of the load test's own build.
+    pub fn ours() -> Result<Self> {
+        Ok(Self { program: env::current_exe()?, subcommand: Some(STORE_SUBCOMMAND), name: LOCKD.into() })
+    }
+
     /// The first Redis and the first Valkey on PATH. Valkey also installs itself as `redis-server`.
     pub fn find() -> Vec<Self> {
         let programs = [on_path("redis-server"), on_path("valkey-server")].concat();
         let first = |product: &str| {
             programs.iter().find_map(|(program, banner)| {
                 let version = banner.strip_prefix(product)?.strip_prefix(" server v=")?.split(' ').next()?;
-                Some(Self { program: program.clone(), name: format!("{product} {version}") })
+                Some(Self {
+                    program: program.clone(),
+                    subcommand: None,
+                    name: format!("{product} {version}"),
+                })
             })
         };
         ["Redis", "Valkey"].into_iter().filter_map(first).collect()
@@ -35,6 +45,7 @@ impl Redis {
         for _ in 0..nodes {
             let (ports, mut command) = (Ports::reserve()?, Command::new(&self.program));
             let address = ports.address(0);
+            command.args(self.subcommand);
             command.args(["--bind", &address.ip().to_string(), "--port", &address.port().to_string()]);
             for (name, value) in directives {
                 command.arg(format!("--{name}")).arg(value);
