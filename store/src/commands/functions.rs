@@ -78,9 +78,11 @@ fn dump(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
 /// Restores all of the payload's libraries, or none.
 fn restore(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     if args.len() > 4 {
-        return Err(
-            "ERR unknown subcommand or wrong number of arguments for 'restore'. Try FUNCTION HELP.".into()
-        );
+        let name = quote(&args[1]);
+        return Err(format!(
+            "ERR unknown subcommand or wrong number of arguments for '{name}'. Try FUNCTION HELP."
+        )
+        .into());
     }
     let (mut libraries, may_replace) = match keyword(args.get(3).unwrap_or(b"append")).as_bytes() {
         b"append" => (server.scripting.libraries.clone(), false),
