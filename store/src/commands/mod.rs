@@ -30,6 +30,7 @@ mod table;
 mod transactions;
 
 pub use outcome::*;
+pub use streams::asks_to_block;
 pub use table::{Command, Keys, Listed, Run, all, find, flags};
 
 use crate::resp::Args;
@@ -48,9 +49,11 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("geo", geo::COMMANDS),
     ("hyperloglog", hyperloglog::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
+    ("server", admin::absent::COMMANDS),
     ("server", admin::command::COMMANDS),
     ("server", admin::config::COMMANDS),
     ("server", admin::info::COMMANDS),
+    ("server", admin::memory::COMMANDS),
     ("server", admin::server::COMMANDS),
     ("scripting", functions::COMMANDS),
     ("scripting", scripts::COMMANDS),

@@ -4,7 +4,7 @@ use std::{borrow::Cow, time::Duration};
 
 use crate::{
     keyspace::{Kind, WrongType},
-    resp::OwnedArgs,
+    resp::{Args, OwnedArgs},
 };
 
 /// A command writes its own reply, or says why not. Whatever it has written is then taken back.
@@ -68,6 +68,12 @@ pub const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'max
 
 pub fn wrong_arity(name: &str) -> Stop {
     format!("ERR wrong number of arguments for '{name}' command").into()
+}
+
+/// For a subcommand that was given words it does not take.
+pub fn subcommand_syntax(args: Args<'_>) -> Stop {
+    let (parent, name) = (quote(&args[0]).to_uppercase(), quote(&args[1]));
+    format!("ERR unknown subcommand or wrong number of arguments for '{name}'. Try {parent} HELP.").into()
 }
 
 /// An error repeats at most this much of a client's word.

@@ -1,6 +1,6 @@
 //! Publishing and subscribing.
 
-use super::{Command, Keys, Outcome, flags::*, quote};
+use super::{Command, Keys, Outcome, flags::*, subcommand_syntax};
 use crate::{
     glob,
     resp::{Args, Replies},
@@ -93,11 +93,7 @@ fn unsubscribe(server: &mut Server, topic: Topic, args: Args<'_>, reply: &mut Re
 
 fn channels(server: &mut Server, topic: Topic, args: Args<'_>, reply: &mut Replies) -> Outcome {
     if args.len() > 3 {
-        let word = quote(&args[1]);
-        return Err(format!(
-            "ERR unknown subcommand or wrong number of arguments for '{word}'. Try PUBSUB HELP."
-        )
-        .into());
+        return Err(subcommand_syntax(args));
     }
     let names = server.pubsub.of(topic).names();
     reply.bulks(

@@ -58,6 +58,10 @@ fn exec(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
     }
     reply.array(transaction.queued.len());
     for (command, args) in &transaction.queued {
+        if command.name == "monitor" {
+            server.answer_error("ERR MONITOR isn't allowed for DENY BLOCKING client", reply);
+            continue;
+        }
         server.show_to_monitors(command, args.args(), None);
         if let Err(Stop::Error(text)) = server.execute_nested(command, args.args(), reply) {
             server.answer_error(&text, reply);

@@ -206,6 +206,13 @@ impl Call<'_> {
             server.stats.commands[command.id].rejected += 1;
             return Err(text.into());
         }
+        if commands::asks_to_block(command, args) {
+            return Err(format!(
+                "ERR {} command is not allowed with BLOCK option from scripts",
+                command.name
+            )
+            .into());
+        }
         self.has_written |= command.is(WRITE);
         if !server.monitors.is_empty() {
             server.show_to_monitors(command, args, Some("lua"));

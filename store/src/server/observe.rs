@@ -154,7 +154,10 @@ impl Server {
             line += "\"";
         }
         for at in 0..self.monitors.len() {
-            self.push_to(self.monitors[at]).status(&line);
+            // A monitor's own `RESET` makes it an ordinary client, which would take the line for a reply.
+            if self.monitors[at] != self.current || command.name != "reset" {
+                self.push_to(self.monitors[at]).status(&line);
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ mod admin;
 mod blocking;
 mod buffers;
 mod harness;
+mod inquiries;
 mod memory;
 mod messages;
 #[cfg(feature = "outside")]

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::{ANY_TIME, OPERATOR, tracking};
 use crate::{
-    commands::{Command, Outcome, SYNTAX, connection::checked_name, flags::*, parse, quote},
+    commands::{
+        Command, Outcome, SYNTAX, connection::checked_name, flags::*, parse, quote, subcommand_syntax,
+    },
     resp::{Args, Replies, parse_integer},
     server::{Client, ClientKey, Ending, Pause, ReplyMode, Server},
 };
@@ -211,7 +213,7 @@ fn kill(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
 
 fn unblock(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     let error = match args.get(3).map(parse::keyword).as_ref().map(|word| word.as_bytes()) {
-        _ if args.len() > 4 => return Err(SYNTAX.into()),
+        _ if args.len() > 4 => return Err(subcommand_syntax(args)),
         None | Some(b"timeout") => None,
         Some(b"error") => Some("UNBLOCKED client unblocked via CLIENT UNBLOCK"),
         Some(_) => return Err("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR".into()),
@@ -226,7 +228,7 @@ fn unblock(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome 
 /// A pause that is under way is only ever made longer or stricter.
 fn pause(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     let all = match args.get(3).map(parse::keyword).as_ref().map(|word| word.as_bytes()) {
-        _ if args.len() > 4 => return Err(SYNTAX.into()),
+        _ if args.len() > 4 => return Err(subcommand_syntax(args)),
         None | Some(b"all") => true,
         Some(b"write") => false,
         Some(_) => return Err("ERR CLIENT PAUSE mode must be WRITE or ALL".into()),

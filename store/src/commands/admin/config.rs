@@ -27,6 +27,12 @@ fn get(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
             .filter(|name| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())));
         found.extend(names.map(|name| (name, value.clone())));
     }
+    // A name that is asked for in full comes back as it was spelt, since clients look it up that way.
+    for word in args.from(2).map(quote) {
+        if let Some(value) = found.remove(&word.to_ascii_lowercase()) {
+            found.insert(word.into_owned(), value);
+        }
+    }
     reply.map(found.len());
     found.into_iter().flat_map(<[String; 2]>::from).for_each(|word| reply.bulk(word));
     Ok(())

@@ -1,9 +1,11 @@
 //! Commands for operators and tools.
 
+pub mod absent;
 pub mod client;
 pub mod command;
 pub mod config;
 pub mod info;
+pub mod memory;
 pub mod server;
 mod tracking;
 

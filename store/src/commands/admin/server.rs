@@ -1,18 +1,16 @@
-//! The server's smaller commands: its slow log, `MONITOR`, memory, the time and stopping.
+//! The server's smaller commands: its slow log, `MONITOR`, the time and stopping.
 
 use std::time::SystemTime;
 
 use super::{ANY_TIME, OPERATOR};
 use crate::{
-    commands::{Command, Keys, Outcome, SYNTAX, flags::*, parse, quote},
+    commands::{Command, Keys, Outcome, SYNTAX, flags::*, parse, subcommand_syntax},
     keyspace::Keyspace,
     resp::{Args, Replies, parse_integer},
     server::{Ending, Server},
 };
 
 pub const COMMANDS: &[Command] = &[
-    Command::parent("memory"),
-    Command::data("memory|usage", -3, READONLY, Keys::SECOND, memory_usage),
     Command::server("monitor", 1, OPERATOR, monitor),
     Command::server("shutdown", -1, OPERATOR | NO_MULTI | ALLOW_BUSY, shutdown),
     Command::parent("slowlog"),
@@ -21,20 +19,6 @@ pub const COMMANDS: &[Command] = &[
     Command::server("slowlog|reset", 2, ADMIN | ANY_TIME, slowlog_reset),
     Command::data("time", 1, ANY_TIME | FAST, Keys::None, time),
 ];
-
-/// The count is exact, so `SAMPLES` is only checked.
-fn memory_usage(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {
-    let mut options = args.from(3);
-    while let Some(option) = options.next() {
-        let samples = options.next().filter(|_| option.eq_ignore_ascii_case(b"samples")).ok_or(SYNTAX)?;
-        usize::try_from(parse::integer(samples)?).map_err(|_| SYNTAX)?;
-    }
-    match keys.peek(&args[2]) {
-        Some(entry) => reply.count(entry.heap_bytes()),
-        None => reply.null(),
-    }
-    Ok(())
-}
 
 fn monitor(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
     if !std::mem::replace(&mut server.client_mut().is_monitor, true) {
@@ -60,13 +44,7 @@ fn shutdown(server: &mut Server, args: Args<'_>, _: &mut Replies) -> Outcome {
 
 fn slowlog_get(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     let count = match args.get(2).map(parse_integer) {
-        _ if args.len() > 3 => {
-            let word = quote(&args[1]);
-            return Err(format!(
-                "ERR unknown subcommand or wrong number of arguments for '{word}'. Try SLOWLOG HELP."
-            )
-            .into());
-        }
+        _ if args.len() > 3 => return Err(subcommand_syntax(args)),
         None => 10,
         Some(Some(count @ -1..)) => count as usize,
         Some(_) => return Err("ERR count should be greater than or equal to -1".into()),

@@ -10,7 +10,8 @@ mod reading;
 mod tests;
 mod turn;
 
-use super::{Command, Keys, Stop, flags::*, quote};
+pub use self::reading::asks_to_block;
+use super::{Command, Keys, Stop, flags::*, quote, subcommand_syntax};
 use crate::{
     collections::stream::Record,
     resp::{Args, Replies},
@@ -85,9 +86,4 @@ fn no_key_or_group(key: &[u8], group: &[u8], context: &str) -> Stop {
 /// For a subcommand, whose key and group follow its name.
 fn no_group(args: Args<'_>) -> Stop {
     format!("NOGROUP No such consumer group '{}' for key name '{}'", quote(&args[3]), quote(&args[2])).into()
-}
-
-fn subcommand_syntax(args: Args<'_>) -> Stop {
-    let (parent, name) = (quote(&args[0]).to_uppercase(), quote(&args[1]));
-    format!("ERR unknown subcommand or wrong number of arguments for '{name}'. Try {parent} HELP.").into()
 }

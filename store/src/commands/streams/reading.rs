@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     collections::stream::{Id, Log, Record, Stream},
-    commands::{Block, Outcome, SYNTAX, parse},
+    commands::{Block, Listed, Outcome, SYNTAX, flags::BLOCKING, parse},
     keyspace::{Keyspace, Kind},
     resp::{Args, OwnedArgs, Replies, parse_integer},
 };
@@ -107,6 +107,13 @@ impl<'a> Request<'a> {
 pub fn key_positions(args: Args<'_>) -> Vec<usize> {
     let count = Request::parse(args, true).map_or(0, |request| request.keys.len());
     (args.len() - 2 * count..args.len() - count).collect()
+}
+
+/// Whether these are the words of an `XREAD` or `XREADGROUP` with `BLOCK`.
+pub fn asks_to_block(command: &Listed, args: Args<'_>) -> bool {
+    command.is(BLOCKING)
+        && command.group == "stream"
+        && Request::parse(args, true).is_ok_and(|request| request.block.is_some())
 }
 
 fn records_after(log: &Log, id: Id) -> impl Iterator<Item = Record<'_>> {
