@@ -2,6 +2,9 @@
 
 use super::DoubleText;
 
+/// A short command can name one long value many times, so only this bounds the memory that it asks for.
+const MOST_REPLY: usize = 1 << 30;
+
 /// A version of RESP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -30,6 +33,12 @@ impl Replies {
     #[inline]
     pub fn is_resp3(&self) -> bool {
         self.protocol == Protocol::Resp3
+    }
+
+    /// Whether strings may have been left out, so that the bytes must not be sent.
+    #[inline]
+    pub fn is_overlong(&self) -> bool {
+        self.bytes.len() > MOST_REPLY
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -95,6 +104,9 @@ impl Replies {
 
     #[inline]
     pub fn bulk(&mut self, value: impl AsRef<[u8]>) {
+        if self.is_overlong() {
+            return;
+        }
         let value = value.as_ref();
         self.bytes.reserve(value.len() + 16);
         self.header(b'$', value.len());

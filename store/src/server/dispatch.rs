@@ -197,6 +197,8 @@ impl Server {
             }
             Run::Parent => Err(commands::wrong_arity(command.name)),
         };
+        let outcome =
+            if reply.is_overlong() { Err("ERR reply is longer than 1 GiB".into()) } else { outcome };
         let effects = &mut self.keys.effects;
         if !mem::take(&mut effects.recorded) && effects.changes != changes && !command.is(NESTS) {
             effects.record(self.keys.selected, args.from(0));

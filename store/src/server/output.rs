@@ -37,7 +37,7 @@ impl Server {
         if client.is_running {
             return;
         }
-        if client.ending == Some(Ending::Now) {
+        if client.ending == Some(Ending::Now) || client.out.tail.is_overlong() {
             return self.remove(key);
         }
         let Ok(written) = client.out.write_to(&mut client.stream) else { return self.remove(key) };

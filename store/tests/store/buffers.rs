@@ -116,3 +116,12 @@ fn many_clients_at_once_lose_no_write() {
     });
     assert_eq!(node.client().run("GET n"), "160000");
 }
+
+#[test]
+fn a_reply_past_the_limit_is_an_error_and_the_connection_goes_on() {
+    let node = Node::start("");
+    let mut client = node.client();
+    client.run("SETRANGE long 8000000 x");
+    assert_eq!(client.run(&format!("MGET{}", " long".repeat(10_000))), "-ERR reply is longer than 1 GiB");
+    assert_eq!(client.run("STRLEN long"), ":8000001");
+}
