@@ -15,7 +15,8 @@ pub const COMMANDS: &[Command] = &[
     Command::data("sort", -2, WRITE | DENYOOM, Keys::Search(key_positions), |keys, args, reply| {
         sort(keys, &args[1], &Options::parse(args, true)?, reply)
     }),
-    Command::data("sort_ro", -2, READONLY, Keys::FIRST, |keys, args, reply| {
+    // Redis calls its keys movable, since `BY` and `GET` read others.
+    Command::data("sort_ro", -2, READONLY, Keys::Search(|_| vec![1]), |keys, args, reply| {
         sort(keys, &args[1], &Options::parse(args, false)?, reply)
     }),
 ];
