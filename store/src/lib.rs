@@ -3,8 +3,6 @@
 //! [`Store::start`] runs one node on threads of its own. The [`voter`] module is public because a
 //! coordinator speaks its messages, and a simulator drives its state machine.
 
-#![allow(dead_code, unused_imports)]
-
 pub mod clock;
 mod collections;
 mod commands;

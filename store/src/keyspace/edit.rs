@@ -5,7 +5,7 @@ use std::{
     ops::{Deref, DerefMut},
 };
 
-use super::{Class, Entry, Keyspace, Kind, Millis, Packing, Typed, WrongType};
+use super::{Class, Entry, Keyspace, Kind, Packing, Typed, WrongType};
 use crate::collections::Place;
 
 /// A value that is out of its key to be changed. Dropping this puts it back, or deletes the key if the
@@ -86,10 +86,6 @@ impl<T: Typed> Edit<'_, T> {
 
     pub fn packing(&self) -> Packing {
         self.keys.packing
-    }
-
-    pub fn now(&self) -> Millis {
-        self.keys.now
     }
 
     /// As [`Keyspace::record_as`].

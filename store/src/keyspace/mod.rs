@@ -16,10 +16,12 @@ mod usage;
 mod value;
 mod writing;
 
+#[cfg(test)]
+pub use self::effects::Records;
 pub use self::{
     db::Db,
     edit::Edit,
-    effects::{Class, Effects, Event, Records},
+    effects::{Class, Effects, Event},
     entry::{Entry, Millis},
     eviction::{Eviction, Policy, Room},
     value::{Content, Kind, Typed, Value},

@@ -51,6 +51,11 @@ impl Replies {
         self.bytes.shrink_to(1 << 20);
     }
 
+    /// Both must be empty.
+    pub fn swap_buffer(&mut self, other: &mut Vec<u8>) {
+        std::mem::swap(&mut self.bytes, other);
+    }
+
     pub fn take_bytes(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.bytes)
     }

@@ -8,11 +8,12 @@ use rustix::{
     net::{RecvFlags, recv},
 };
 
-use super::{ClientKey, Ending, Server};
+use super::{Client, ClientKey, Ending, Server};
 use crate::{
     clock::Moment,
     collections::Hashed,
-    resp::{BATCH, Parser, Replies},
+    commands::{self, Keys},
+    resp::{Args, BATCH, Parser, Replies},
 };
 
 const READ_SIZE: usize = 64 << 10;
@@ -61,6 +62,7 @@ impl Server {
             client.is_runnable = false;
             if !client.is_running && client.ending.is_none() {
                 self.serve(key);
+                self.flush_if_long(key);
             }
         }
     }
@@ -98,7 +100,10 @@ impl Server {
         if input.readable && (is_held || !input.has_commands) {
             self.read(key, &mut bytes);
         }
-        let input = &mut self.clients[key].input;
+        let Client { input, out, .. } = &mut self.clients[key];
+        if out.tail.heap_bytes() == 0 {
+            out.tail.swap_buffer(&mut self.warm_buffer);
+        }
         let mut taken = input.taken;
         if input.has_commands && !is_held {
             let mut parser = mem::take(&mut input.parser);
@@ -171,7 +176,7 @@ impl Server {
             return;
         }
         let (mut hashes, mut count) = ([Hashed::default(); BATCH], 0);
-        for (key, hash) in batch.filter_map(|(args, _)| args.get(1)).zip(&mut hashes) {
+        for (key, hash) in batch.filter_map(|(args, _)| likely_key(args)).zip(&mut hashes) {
             (*hash, count) = (Hashed::of(&key[..key.len().min(256)]), count + 1);
             entries.prefetch_slot(*hash);
         }
@@ -197,4 +202,11 @@ impl Server {
         }
         self.count_buffers(key);
     }
+}
+
+/// A wrong guess costs only a useless fetch, so short commands are not even looked up.
+#[inline]
+fn likely_key(args: Args<'_>) -> Option<&[u8]> {
+    let keys = (args.len() > 3).then(|| commands::find(&args[0])).flatten().map(|command| command.keys);
+    args.get(if let Some(Keys::Counted { at, .. }) = keys { usize::from(at) + 1 } else { 1 })
 }

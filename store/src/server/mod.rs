@@ -97,6 +97,8 @@ pub struct Server {
     unflushed: Vec<ClientKey>,
     /// What input is read into, unless the client has some left over.
     scratch: Vec<u8>,
+    /// An empty reply buffer that was used just now.
+    warm_buffer: Vec<u8>,
     /// What all clients' buffers take.
     pub client_bytes: usize,
 }
@@ -133,6 +135,7 @@ impl Server {
             runnable: VecDeque::new(),
             unflushed: Vec::new(),
             scratch: Vec::new(),
+            warm_buffer: Vec::new(),
             client_bytes: 0,
             config,
         };

@@ -1,7 +1,6 @@
 //! The store over real sockets.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
-#![allow(dead_code)]
 
 mod admin;
 mod blocking;

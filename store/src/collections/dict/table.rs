@@ -102,6 +102,8 @@ impl<T: Item> Table<T> {
     #[inline]
     pub fn prefetch_slot(&self, tag: u16) {
         let home = self.slots.as_ptr().wrapping_add(home(tag, self.homes));
+        // Any write looks at the counts first.
+        prefetch(self.slots.as_ptr().wrapping_sub(HEADER_WORDS));
         prefetch(home);
         prefetch(home.wrapping_add(6));
     }

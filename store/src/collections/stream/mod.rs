@@ -11,7 +11,7 @@ mod tests;
 use std::{collections::BTreeMap, ops::Deref};
 
 pub use self::{
-    group::{Consumer, Delivery, Group},
+    group::{Delivery, Group},
     id::Id,
     log::{Log, NodeLimits, Threshold},
     node::Record,
