@@ -15,7 +15,7 @@ mod set;
 mod sorted_set;
 pub mod stream;
 
-pub use blob::{Blob, footprint};
+pub use blob::{Blob, footprint, prefetch};
 pub use dict::{Dict, Hashed, Item, Place};
 pub use hash::Hash;
 pub use list::{End, List};

@@ -26,6 +26,12 @@ pub fn same(one: &[u8], other: &[u8]) -> bool {
 }
 
 impl Pack {
+    /// Starts to load its first items.
+    #[inline]
+    pub fn prefetch(&self) {
+        self.bytes[self.start..].iter().step_by(64).take(8).for_each(|byte| super::prefetch(byte));
+    }
+
     /// An empty one that takes `room` bytes without growing, at its front or else at its back.
     pub fn with_room(room: usize, at_front: bool) -> Self {
         let (mut bytes, start) = (Vec::with_capacity(room), if at_front { room } else { 0 });

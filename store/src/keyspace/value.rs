@@ -1,6 +1,6 @@
 //! The values that do not fit inside their entries.
 
-use crate::collections::footprint;
+use crate::collections::{Hash, List, Set, SortedSet, footprint};
 
 /// The type of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,10 +109,24 @@ macro_rules! values {
 values! {
     Stream(crate::collections::stream::Stream),
     String(Vec<u8>),
-    List(crate::collections::List),
-    Set(crate::collections::Set),
-    SortedSet(crate::collections::SortedSet),
-    Hash(crate::collections::Hash),
+    List(List),
+    Set(Set),
+    SortedSet(SortedSet),
+    Hash(Hash),
+}
+
+impl Value {
+    /// Starts to load the items of a packed collection.
+    #[inline]
+    pub fn prefetch(&self) {
+        if let Self::List(List::Packed(pack))
+        | Self::Hash(Hash::Packed(pack))
+        | Self::Set(Set::Packed(pack))
+        | Self::SortedSet(SortedSet::Packed(pack)) = self
+        {
+            pack.prefetch();
+        }
+    }
 }
 
 /// A string that is long, or that has been edited in place.

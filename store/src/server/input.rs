@@ -11,8 +11,9 @@ use rustix::{
 use super::{Client, ClientKey, Ending, Server};
 use crate::{
     clock::Moment,
-    collections::Hashed,
+    collections::{Hashed, prefetch},
     commands::{self, Keys},
+    keyspace::Value,
     resp::{Args, BATCH, Parser, Replies},
 };
 
@@ -180,7 +181,16 @@ impl Server {
             (*hash, count) = (Hashed::of(&key[..key.len().min(256)]), count + 1);
             entries.prefetch_slot(*hash);
         }
-        hashes[..count].iter().for_each(|&hash| entries.prefetch_item(hash));
+        // Each pass follows one pointer further: to the entries, to their boxes, to what those hold.
+        let mut found = [None; BATCH];
+        found
+            .iter_mut()
+            .zip(&hashes[..count])
+            .for_each(|(entry, &hash)| *entry = entries.prefetch_item(hash));
+        let values = || found[..count].iter().flatten().filter_map(|entry| entry.value());
+        if values().inspect(|value| prefetch(*value)).count() > 0 {
+            values().for_each(Value::prefetch);
+        }
     }
 
     fn plan_next_turn(&mut self, key: ClientKey) {

@@ -267,15 +267,13 @@ impl<T: Item> Dict<T> {
         self.tables[table].prefetch_slot(tag_of(hash, depth));
     }
 
+    /// Returns the item that most likely has this hash, which is then on its way too.
     #[inline]
-    pub fn prefetch_item(&self, Hashed(hash): Hashed) {
+    pub fn prefetch_item(&self, Hashed(hash): Hashed) -> Option<&T> {
         let (table, depth) = self.locate(hash);
         let (table, tag) = (&self.tables[table], tag_of(hash, depth));
-        if let Some(Some(item)) = table.slots().get(table.seek(tag))
-            && item.blob().tag() == tag
-        {
-            item.blob().prefetch();
-        }
+        let item = table.slots().get(table.seek(tag))?.as_ref().filter(|item| item.blob().tag() == tag);
+        item.inspect(|item| item.blob().prefetch())
     }
 }
 
