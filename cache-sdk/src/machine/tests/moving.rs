@@ -44,8 +44,8 @@ fn a_node_without_a_quorum_is_left_at_once_and_leases_are_renewed_on_the_next() 
 }
 
 #[test]
-fn lost_is_a_good_answer_only_to_a_release_that_was_sent_before() {
-    for (resent, expected) in [(true, State::Released), (false, State::Failed(Error::Lost))] {
+fn a_lease_that_was_valid_when_it_was_let_go_is_released_even_if_the_voters_lack_it() {
+    for resent in [true, false] {
         let (mut bench, handle) = Bench::holding(ask());
         bench.machine.release(bench.now, handle);
         if resent {
@@ -54,7 +54,7 @@ fn lost_is_a_good_answer_only_to_a_release_that_was_sent_before() {
             bench.greet("ours");
         }
         bench.answer(LOST);
-        assert_eq!(bench.state(handle), expected);
+        assert_eq!(bench.state(handle), State::Released);
     }
 }
 

@@ -40,12 +40,7 @@ impl Entry {
                 watchdog.renewing(now);
                 Some(Call::Renew(RenewRequest { name, lease: self.lease.clone() }))
             }
-            Phase::Releasing { valid_until, sends, in_time, .. } => {
-                *in_time |= now < *valid_until;
-                *sends = sends.saturating_add(1);
-                Some(Call::Release(ReleaseRequest { name, lease: self.lease.clone() }))
-            }
-            Phase::Undoing { undo: Undo::Release, .. } => {
+            Phase::Releasing { .. } | Phase::Undoing { undo: Undo::Release, .. } => {
                 Some(Call::Release(ReleaseRequest { name, lease: self.lease.clone() }))
             }
             Phase::Undoing { undo: Undo::Abandon { lease_id, acquire_id }, .. } => {
@@ -123,11 +118,11 @@ impl Entry {
     }
 
     fn handle_released(&mut self, outcome: Outcome) {
-        let result = match (&self.phase, outcome) {
-            (_, Outcome::Released(_)) | (Phase::Undoing { .. }, Outcome::Lost(_)) => Ok(()),
-            // An earlier try got through, and only its answer was lost.
-            (Phase::Releasing { sends: 2.., in_time: true, .. }, Outcome::Lost(_)) => Ok(()),
-            (_, other) => Err(refusal(other)),
+        let result = match outcome {
+            // The lease was valid when its caller let go, so the work was alone. Voters may lack it because an
+            // earlier try got through, or because a successor cleared it away ahead of this one.
+            Outcome::Released(_) | Outcome::Lost(_) => Ok(()),
+            other => Err(refusal(other)),
         };
         self.enter(Phase::Ended(result));
     }

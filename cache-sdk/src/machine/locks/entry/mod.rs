@@ -35,11 +35,8 @@ enum Phase {
     },
     /// Not released until the caller lets go: what is left of its votes gives the caller time to stop.
     Lost,
-    /// `sends` counts the tries, and `in_time` says that the first left while the lease was valid.
+    /// The caller let go while the lease was valid.
     Releasing {
-        valid_until: Moment,
-        sends: u32,
-        in_time: bool,
         patience: Patience,
     },
     /// Tries to free the lock early. After `until`, it has freed itself.
@@ -220,8 +217,7 @@ impl Entry {
     pub fn release(&mut self, now: Moment) -> Option<Self> {
         match &self.phase {
             Phase::Holding { watchdog, .. } if now < watchdog.until() => {
-                let (valid_until, patience) = (watchdog.until(), Patience::new(now, now));
-                self.enter(Phase::Releasing { valid_until, sends: 0, in_time: false, patience });
+                self.enter(Phase::Releasing { patience: Patience::new(now, now) });
                 // The caller knows, and must not be woken for it.
                 self.changed = false;
             }
