@@ -12,6 +12,7 @@ mod glob;
 mod journal;
 mod keyspace;
 mod node;
+mod process;
 mod rdb;
 mod resp;
 mod scripting;
@@ -20,3 +21,4 @@ pub mod voter;
 
 pub use config::{Config, ConfigError};
 pub use node::{StartError, Store};
+pub use process::prepare_process;

@@ -47,6 +47,7 @@ async fn serve(args: &[String]) -> Result<(), Box<dyn Error>> {
         return Ok(());
     }
     start_logging(&config)?;
+    lockd_store::prepare_process();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let store = Store::start(&config)?;
     let has_pidfile = !config.pidfile.is_empty() && {

@@ -6,7 +6,6 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{net::TcpListener, sync::watch};
 
 use crate::{
@@ -66,9 +65,6 @@ impl Store {
         let dir = std::path::absolute(&config.dir).unwrap_or_else(|_| config.dir.clone());
         let config = Config { port: address.port(), dir, ..config.clone() };
         config.log_inert(&Config::default());
-        // The usual soft limit of 1,024 descriptors is far below `maxclients`.
-        let descriptors = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
 
         // The acceptor stops with the server, and the voter when both have dropped its door.
         let ((alive, running), (started, start), server_door) =

@@ -26,6 +26,7 @@ pub const STORE_SUBCOMMAND: &str = "lockd-store";
 #[tokio::main(flavor = "current_thread")]
 pub async fn be_store(args: &[OsString]) -> Result<()> {
     let args: Vec<String> = args.iter().map(|arg| arg.to_string_lossy().into()).collect();
+    lockd_store::prepare_process();
     lockd_store::Store::start(&lockd_store::Config::from_args(&args)?)?.stopped().await;
     Ok(())
 }

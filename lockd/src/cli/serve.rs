@@ -7,7 +7,6 @@ use std::{
     thread,
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     runtime::Builder,
     signal::unix::{SignalKind, signal},
@@ -24,9 +23,7 @@ pub fn run(settings: Settings) -> anyhow::Result<ExitCode> {
     let settings = settings.with_file()?;
     let config = Config::new(&settings)?;
     start_logging(settings.log.unwrap_or(Level::Info));
-    // The usual soft limit of 1,024 descriptors is a few busy clients' worth.
-    let descriptors = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+    lockd_store::prepare_process();
 
     let half_the_cores = || thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
     let runtime = match settings.threads.map_or_else(half_the_cores, NonZeroUsize::get) {

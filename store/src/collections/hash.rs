@@ -1,6 +1,6 @@
 //! A hash: fields and values by turns in one pack while it is small, and then a dictionary.
 
-use super::{Dict, Pack, Pair, footprint, pack::same};
+use super::{Dict, Pack, Pair, pack::same};
 use crate::keyspace::{Content, Packing};
 
 #[derive(Clone)]
@@ -113,7 +113,7 @@ impl Content for Hash {
     fn heap_bytes(&self) -> usize {
         match self {
             Self::Packed(pack) => pack.heap_bytes(),
-            Self::Large(dict) => footprint(size_of::<Dict<Pair>>()) + dict.heap_bytes(),
+            Self::Large(dict) => dict.boxed_bytes(),
         }
     }
 

@@ -14,6 +14,7 @@ mod pair;
 mod set;
 mod sorted_set;
 pub mod stream;
+mod text;
 
 pub use blob::{Blob, footprint, prefetch};
 pub use dict::{Dict, Hashed, Item, Place};
@@ -23,3 +24,4 @@ pub use pack::Pack;
 pub use pair::{Pair, length_prefix, split_prefixed};
 pub use set::{Member, Set};
 pub use sorted_set::{Scored, SortedSet};
+pub use text::Text;

@@ -1,6 +1,6 @@
 //! A set: sorted integers or one pack while it is small, and then a dictionary.
 
-use super::{Dict, Item, Pack, Pair, footprint, integers::Integers, pack::same};
+use super::{Dict, Item, Pack, Pair, integers::Integers, pack::same};
 use crate::{
     keyspace::{Content, Packing},
     resp::parse_integer,
@@ -153,7 +153,7 @@ impl Content for Set {
         match self {
             Self::Integers(integers) => integers.heap_bytes(),
             Self::Packed(pack) => pack.heap_bytes(),
-            Self::Large(dict) => footprint(size_of::<Dict<Pair>>()) + dict.heap_bytes(),
+            Self::Large(dict) => dict.boxed_bytes(),
         }
     }
 

@@ -5,7 +5,8 @@ use super::{
     long_double::LongDouble, parse, wrong_arity,
 };
 use crate::{
-    keyspace::{Class, Entry, Keyspace, Millis, WrongType},
+    collections::Text,
+    keyspace::{Class, Entry, Keyspace, Millis, Value, WrongType},
     resp::{Args, MOST_BULK, Replies, Words, parse_integer},
 };
 
@@ -37,7 +38,7 @@ pub const COMMANDS: &[Command] = &[
     Command::data("psetex", 4, GROW, Keys::FIRST, |keys, args, reply| {
         setex(keys, args, Unit::Millis, "psetex", reply)
     }),
-    Command::data("set", -3, GROW, Keys::FIRST, set),
+    Command::data("set", -3, GROW | BRIEF, Keys::FIRST, set),
     Command::data("setex", 4, GROW, Keys::FIRST, |keys, args, reply| {
         setex(keys, args, Unit::Seconds, "setex", reply)
     }),
@@ -48,13 +49,22 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 fn get(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {
-    reply.bulk_or_null(keys.text(&args[1])?);
+    Ok(answer_text(keys.get(&args[1]), reply)?)
+}
+
+#[inline]
+fn answer_text(entry: Option<&Entry>, reply: &mut Replies) -> Result<(), WrongType> {
+    match entry.and_then(Entry::value) {
+        Some(Value::String(text)) => reply.shared_bulk(text),
+        Some(_) => return Err(WrongType),
+        None => reply.bulk_or_null(entry.and_then(Entry::text)),
+    }
     Ok(())
 }
 
 fn mget(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {
     reply.array(args.len() - 1);
-    args.from(1).for_each(|key| reply.bulk_or_null(keys.get(key).and_then(Entry::text)));
+    args.from(1).for_each(|key| answer_text(keys.get(key), reply).unwrap_or_else(|_| reply.null()));
     Ok(())
 }
 
@@ -313,7 +323,7 @@ pub fn extend(text: &mut Vec<u8>, len: usize) -> Outcome {
 
 fn append(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {
     let (key, more) = (&args[1], &args[2]);
-    if let Some(mut text) = keys.edit::<Vec<u8>>(key)? {
+    if let Some(mut text) = keys.edit::<Text>(key)? {
         let start = text.len();
         extend(&mut text, start + more.len())?;
         text[start..].copy_from_slice(more);
@@ -334,7 +344,7 @@ fn setrange(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome
         reply.count(keys.peek(key).map_or(Some(&[][..]), Entry::text).ok_or(WrongType)?.len());
         return Ok(());
     }
-    let mut text = keys.edit_or_create::<Vec<u8>>(key)?;
+    let mut text = keys.edit_or_create::<Text>(key)?;
     extend(&mut text, start + patch.len())?;
     text[start..][..patch.len()].copy_from_slice(patch);
     text.changed("setrange");

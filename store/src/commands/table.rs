@@ -38,6 +38,8 @@ pub mod flags {
     pub const NESTS: Flags = 1 << 18;
     /// Its words may hold a password, so no monitor or log shows it.
     pub const SECRET: Flags = 1 << 19;
+    /// As quick as `FAST`, though Redis does not say so.
+    pub const BRIEF: Flags = 1 << 20;
 }
 use flags::Flags;
 

@@ -14,6 +14,7 @@ use std::{
 use tracing::level_filters::LevelFilter;
 
 pub use self::file::ConfigError;
+pub(crate) use self::values::name_of;
 use self::{
     directives::DIRECTIVES,
     foreign::{RENAMED, UNSUPPORTED},

@@ -5,7 +5,7 @@ use std::{
     ops::{Deref, DerefMut},
 };
 
-use super::{Class, Entry, Keyspace, Kind, Packing, Typed, WrongType};
+use super::{Class, Entry, Keyspace, Kind, Packing, Typed, Value, WrongType};
 use crate::collections::Place;
 
 /// A value that is out of its key to be changed. Dropping this puts it back, or deletes the key if the
@@ -20,7 +20,7 @@ pub struct Edit<'a, T: Typed> {
 }
 
 impl Keyspace {
-    /// Opens a key, if it is there. `Vec<u8>` opens any string.
+    /// Opens a key, if it is there. `Text` opens any string.
     #[inline]
     pub fn edit<'a, T: Typed>(&'a mut self, key: &'a [u8]) -> Result<Option<Edit<'a, T>>, WrongType> {
         let found = self.visit(key);
@@ -46,7 +46,10 @@ impl Keyspace {
                 if T::KIND == Kind::String
                     && let (None, Some(text)) = (entry.value(), entry.text())
                 {
-                    self.put_at(found, Entry::boxed(key, text.to_vec().into(), entry.deadline()));
+                    self.put_at(
+                        found,
+                        Entry::boxed(key, Value::String(text.to_vec().into()), entry.deadline()),
+                    );
                 }
                 mem::take(self.content_at(place).ok_or(WrongType)?)
             }

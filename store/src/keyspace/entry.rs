@@ -33,7 +33,7 @@ impl Entry {
     #[inline]
     pub fn string(key: &[u8], text: &[u8], deadline: Option<Millis>) -> Self {
         if text.len() > LONGEST_INLINE {
-            return Self::boxed(key, text.to_vec().into(), deadline);
+            return Self::boxed(key, Value::String(text.to_vec().into()), deadline);
         }
         Self::build(0, key, text, deadline)
     }
@@ -99,7 +99,8 @@ impl Entry {
     pub fn text(&self) -> Option<&[u8]> {
         match self.value() {
             None => Some(self.parts().1),
-            Some(value) => <Vec<u8> as super::Typed>::of(value).map(Vec::as_slice),
+            Some(Value::String(text)) => Some(text),
+            Some(_) => None,
         }
     }
 

@@ -1,6 +1,6 @@
 //! The values that do not fit inside their entries.
 
-use crate::collections::{Hash, List, Set, SortedSet, footprint};
+use crate::collections::{Hash, List, Set, SortedSet, Text, footprint};
 
 /// The type of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +108,7 @@ macro_rules! values {
 // Every small collection pays for the largest of these, so none should be over 40 bytes.
 values! {
     Stream(crate::collections::stream::Stream),
-    String(Vec<u8>),
+    String(Text),
     List(List),
     Set(Set),
     SortedSet(SortedSet),
@@ -129,10 +129,9 @@ impl Value {
     }
 }
 
-/// A string that is long, or that has been edited in place.
-impl Content for Vec<u8> {
+impl Content for Text {
     fn heap_bytes(&self) -> usize {
-        footprint(self.capacity())
+        self.heap_bytes()
     }
 
     fn is_spent(&self) -> bool {

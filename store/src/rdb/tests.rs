@@ -53,7 +53,14 @@ fn values(len: usize, random: &mut Rng) -> [Value; 6] {
         hash.insert(&word(random), &word(random), packing);
         sorted.insert(&word(random), [f64::INFINITY, -1.0, random.f64()][random.usize(..3)], packing);
     }
-    [text.into(), list.into(), set.into(), hash.into(), sorted.into(), stream(len, random).into()]
+    [
+        Value::String(text.into()),
+        list.into(),
+        set.into(),
+        hash.into(),
+        sorted.into(),
+        stream(len, random).into(),
+    ]
 }
 
 /// All that a key holds, in an order that does not depend on hashes.

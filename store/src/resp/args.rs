@@ -26,6 +26,12 @@ impl<'a> Args<'a> {
         Words { input: self.input, words: self.words.get(first..).unwrap_or_default().iter() }
     }
 
+    /// Whether both are one command with a few words.
+    #[inline]
+    pub fn is_like(self, other: Self) -> bool {
+        (1..=8).contains(&self.len()) && self.len() == other.len() && self[0].iter().eq(&other[0])
+    }
+
     /// Some of the words, as if they were all.
     pub fn slice(self, range: Range<usize>) -> Self {
         Self { words: &self.words[range], ..self }

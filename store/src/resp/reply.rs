@@ -1,9 +1,13 @@
 //! Writes replies in the protocol version that the client chose.
 
+use bytes::Bytes;
+
 use super::DoubleText;
 
 /// A short command can name one long value many times, so only this bounds the memory that it asks for.
 const MOST_REPLY: usize = 1 << 30;
+/// A shorter string is quicker to copy than to share.
+const LEAST_SHARED: usize = 4 << 10;
 
 /// A version of RESP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,11 +22,22 @@ pub enum Protocol {
 pub struct Replies {
     bytes: Vec<u8>,
     pub protocol: Protocol,
+    /// Whether long strings may be left out of the bytes, to be sent from where they are.
+    pub may_share: bool,
+    /// Each such string after its place in the bytes, and their length together.
+    shared: Vec<(usize, Bytes)>,
+    shared_len: usize,
 }
 
 impl Replies {
     pub fn new(protocol: Protocol) -> Self {
-        Self { bytes: Vec::new(), protocol }
+        Self { protocol, ..Self::default() }
+    }
+
+    /// With the strings that are shared.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len() + self.shared_len
     }
 
     #[inline]
@@ -38,32 +53,38 @@ impl Replies {
     /// Whether strings may have been left out, so that the bytes must not be sent.
     #[inline]
     pub fn is_overlong(&self) -> bool {
-        self.bytes.len() > MOST_REPLY
+        self.len() > MOST_REPLY
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.bytes.capacity()
+        self.bytes.capacity() + self.shared_len
     }
 
     /// Empties the buffer, and gives back what a big reply made it grow by.
     pub fn clear(&mut self) {
-        self.bytes.clear();
+        self.truncate(0);
         self.bytes.shrink_to(1 << 20);
     }
 
-    /// Both must be empty.
-    pub fn swap_buffer(&mut self, other: &mut Vec<u8>) {
-        std::mem::swap(&mut self.bytes, other);
-    }
-
-    pub fn take_bytes(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.bytes)
+    /// Hands everything over, in order.
+    pub fn take_pieces(&mut self, mut take: impl FnMut(Bytes)) {
+        self.bytes.shrink_to_fit();
+        let (bytes, mut from) = (Bytes::from(std::mem::take(&mut self.bytes)), 0);
+        for (at, text) in self.shared.drain(..) {
+            take(bytes.slice(std::mem::replace(&mut from, at)..at));
+            take(text);
+        }
+        take(bytes.slice(from..));
+        self.shared_len = 0;
     }
 
     /// Takes back all that was written since there were `len` bytes.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
         self.bytes.truncate(len);
+        while let Some((_, text)) = self.shared.pop_if(|(at, _)| *at > len) {
+            self.shared_len -= text.len();
+        }
     }
 
     /// Appends replies that are encoded already.
@@ -116,6 +137,18 @@ impl Replies {
         self.bytes.reserve(value.len() + 16);
         self.header(b'$', value.len());
         self.raw(value);
+        self.raw(b"\r\n");
+    }
+
+    /// As [`Self::bulk`], for a string whose clones share its bytes. It must not be within [`Self::counted`].
+    pub fn shared_bulk(&mut self, value: &(impl AsRef<[u8]> + Clone + Send + 'static)) {
+        let len = value.as_ref().len();
+        if !self.may_share || len < LEAST_SHARED || self.is_overlong() {
+            return self.bulk(value);
+        }
+        self.header(b'$', len);
+        self.shared.push((self.bytes.len(), Bytes::from_owner(value.clone())));
+        self.shared_len += len;
         self.raw(b"\r\n");
     }
 
@@ -225,6 +258,9 @@ impl Replies {
 
     /// The text may quote the client, so line ends become spaces.
     fn one_line(&mut self, kind: u8, text: &[u8]) {
+        if self.is_overlong() {
+            return;
+        }
         self.bytes.push(kind);
         self.bytes.extend(text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
         self.raw(b"\r\n");

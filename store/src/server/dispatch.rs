@@ -108,7 +108,7 @@ impl Server {
     #[inline]
     fn check(&mut self, command: &Listed, flags: Flags, reply: &Replies) -> Outcome {
         let client = self.client();
-        if !client.authenticated && !self.config.requirepass.is_empty() && !command.is(NO_AUTH) {
+        if !self.trusts(client) && !command.is(NO_AUTH) {
             return Err("NOAUTH Authentication required.".into());
         }
         if client.transaction.is_some() && command.is(NO_MULTI) {
@@ -188,6 +188,7 @@ impl Server {
         reply: &mut Replies,
     ) -> Outcome {
         let (began, start, changes) = (self.clock, reply.bytes().len(), self.keys.effects.changes);
+        let is_repeated = mem::take(&mut self.is_repeated);
         let outcome = match command.run {
             Run::Data(run) => run(&mut self.keys, args, reply),
             Run::Server(run) => {
@@ -208,7 +209,10 @@ impl Server {
             self.track(command, args);
         }
 
-        self.clock = Moment::now();
+        // A reading costs a tenth of a fast command, so a batch of the same one is timed as one, with its last.
+        if !(is_repeated && command.is(FAST | BRIEF) && self.config.slowlog_log_slower_than >= 1000) {
+            self.clock = Moment::now();
+        }
         let (took, stats) = (self.clock - began, &mut self.stats.commands[command.id]);
         if outcome.is_err() {
             reply.truncate(start);

@@ -8,7 +8,7 @@ use rustix::{
     net::{RecvFlags, recv},
 };
 
-use super::{Client, ClientKey, Ending, Server};
+use super::{ClientKey, Ending, Server};
 use crate::{
     clock::Moment,
     collections::{Hashed, prefetch},
@@ -20,7 +20,8 @@ use crate::{
 const READ_SIZE: usize = 64 << 10;
 /// A client's turn ends after so much input, or with so much output to write.
 const TURN_INPUT: usize = 128 << 10;
-pub(super) const TURN_OUTPUT: usize = 256 << 10;
+/// More at once would be several packets, which the kernel paces with a costly timer.
+pub(super) const TURN_OUTPUT: usize = 48 << 10;
 /// The longest command from a client that has still to give its password.
 const MOST_UNAUTHENTICATED: usize = 160 << 10;
 
@@ -63,7 +64,6 @@ impl Server {
             client.is_runnable = false;
             if !client.is_running && client.ending.is_none() {
                 self.serve(key);
-                self.flush_if_long(key);
             }
         }
     }
@@ -79,7 +79,7 @@ impl Server {
         let protocol = client.out.tail.protocol;
         let mut reply = mem::replace(&mut client.out.tail, Replies::new(protocol));
         let before = (mem::replace(&mut self.current, key), mem::replace(&mut self.keys.selected, client.db));
-        client.is_running = true;
+        (client.is_running, reply.may_share) = (true, true);
         let result = work(self, &mut reply);
         let client = &mut self.clients[key];
         reply.raw(client.out.tail.bytes());
@@ -101,10 +101,7 @@ impl Server {
         if input.readable && (is_held || !input.has_commands) {
             self.read(key, &mut bytes);
         }
-        let Client { input, out, .. } = &mut self.clients[key];
-        if out.tail.heap_bytes() == 0 {
-            out.tail.swap_buffer(&mut self.warm_buffer);
-        }
+        let input = &mut self.clients[key].input;
         let mut taken = input.taken;
         if input.has_commands && !is_held {
             let mut parser = mem::take(&mut input.parser);
@@ -143,7 +140,7 @@ impl Server {
 
     /// Returns how much of `input` it has run.
     fn run_commands(&mut self, parser: &mut Parser, input: &mut [u8], reply: &mut Replies) -> usize {
-        let (mut taken, output_limit) = (0, reply.bytes().len() + TURN_OUTPUT);
+        let (mut taken, output_limit) = (0, reply.len() + TURN_OUTPUT);
         self.clock = Moment::now();
         while taken < TURN_INPUT {
             let (start, input) = (taken, &mut input[taken..]);
@@ -159,9 +156,11 @@ impl Server {
                     break;
                 }
             }
-            for (args, end) in parser.batch(input) {
+            let mut batch = parser.batch(input).peekable();
+            while let Some((args, end)) = batch.next() {
                 taken = start + end;
-                if args.len() > 0 && (!self.dispatch(args, reply) || reply.bytes().len() >= output_limit) {
+                self.is_repeated = batch.peek().is_some_and(|(next, _)| args.is_like(*next));
+                if args.len() > 0 && (!self.dispatch(args, reply) || reply.len() >= output_limit) {
                     return taken;
                 }
             }
@@ -195,8 +194,8 @@ impl Server {
 
     fn plan_next_turn(&mut self, key: ClientKey) {
         let (is_held, client) = (self.is_held(key), &self.clients[key]);
-        let is_trusted = client.authenticated || self.config.requirepass.is_empty();
-        let most = if is_trusted { self.config.client_query_buffer_limit } else { MOST_UNAUTHENTICATED };
+        let most =
+            if self.trusts(client) { self.config.client_query_buffer_limit } else { MOST_UNAUTHENTICATED };
         let input = &client.input;
         if input.len() + client.queued_bytes() > most {
             tracing::warn!(client = %client.address, "closing a client with over {most} bytes of commands waiting");

@@ -46,8 +46,14 @@ impl Server {
         }
     }
 
+    #[inline]
     pub fn is_authenticated(&self) -> bool {
-        self.client().authenticated || self.config.requirepass.is_empty()
+        self.trusts(self.client())
+    }
+
+    #[inline]
+    pub(super) fn trusts(&self, client: &Client) -> bool {
+        client.authenticated || self.config.requirepass.is_empty()
     }
 
     /// Has a client closed at the end of this turn, or once its replies are written. It runs nothing more.

@@ -81,8 +81,10 @@ pub struct Server {
     /// Set while a script that has run too long lets other clients be told so.
     busy: Option<&'static str>,
     pub stopping: bool,
-    /// Read after every command.
+    /// Read after every command, or run of fast ones.
     pub clock: Moment,
+    /// Whether the client's next command is like the one that is about to run.
+    is_repeated: bool,
     /// When the keyspace's time is next set.
     next_milli: Moment,
     next_upkeep: Moment,
@@ -97,8 +99,6 @@ pub struct Server {
     unflushed: Vec<ClientKey>,
     /// What input is read into, unless the client has some left over.
     scratch: Vec<u8>,
-    /// An empty reply buffer that was used just now.
-    warm_buffer: Vec<u8>,
     /// What all clients' buffers take.
     pub client_bytes: usize,
 }
@@ -125,6 +125,7 @@ impl Server {
             busy: None,
             stopping: false,
             clock,
+            is_repeated: false,
             next_milli: clock,
             next_upkeep: clock,
             has_background_work: false,
@@ -135,7 +136,6 @@ impl Server {
             runnable: VecDeque::new(),
             unflushed: Vec::new(),
             scratch: Vec::new(),
-            warm_buffer: Vec::new(),
             client_bytes: 0,
             config,
         };

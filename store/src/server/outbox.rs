@@ -13,8 +13,8 @@ const PIECES_PER_WRITE: usize = 64;
 
 #[derive(Default)]
 pub struct Outbox {
-    /// Each with its share of the memory, since a long message is shared by all who get it.
-    pieces: VecDeque<(Bytes, usize)>,
+    /// Each after its share of the memory, since a long message is shared by all who get it.
+    pieces: VecDeque<(usize, Bytes)>,
     /// The length and the memory of the pieces.
     len: usize,
     shares: usize,
@@ -27,7 +27,7 @@ pub struct Outbox {
 impl Outbox {
     #[inline]
     pub fn len(&self) -> usize {
-        self.len + self.tail.bytes().len()
+        self.len + self.tail.len()
     }
 
     #[inline]
@@ -40,23 +40,19 @@ impl Outbox {
     }
 
     pub fn push_shared(&mut self, message: Bytes, receivers: usize) {
-        self.seal(0);
-        self.push(message.len() / receivers.max(1), message);
+        self.seal();
+        let share = message.len() / receivers.max(1);
+        (self.len, self.shares) = (self.len + message.len(), self.shares + share);
+        self.pieces.push_back((share, message));
     }
 
-    fn push(&mut self, share: usize, piece: Bytes) {
-        (self.len, self.shares) = (self.len + piece.len(), self.shares + share);
-        self.pieces.push_back((piece, share));
-    }
-
-    /// Makes a piece of the tail, less what has been `written` of it.
-    fn seal(&mut self, written: usize) {
-        if self.tail.bytes().len() > written {
-            let mut bytes = self.tail.take_bytes();
-            bytes.shrink_to_fit();
-            self.push(bytes.len(), Bytes::from(bytes).slice(written..));
+    /// Makes pieces of the tail.
+    fn seal(&mut self) {
+        let Self { pieces, len, shares, tail, .. } = self;
+        if tail.len() > 0 {
+            (*len, *shares) = (*len + tail.len(), *shares + tail.len());
+            tail.take_pieces(|piece| pieces.push_back((piece.len(), piece)));
         }
-        self.tail.clear();
     }
 
     /// Writes what the socket takes, and says how much that was.
@@ -67,35 +63,43 @@ impl Outbox {
             _ => {}
         }
         // A buffer that only grows would be copied at each doubling.
-        if self.tail.bytes().len() >= 64 << 10 {
-            self.seal(0);
+        if self.tail.len() >= 64 << 10 {
+            self.seal();
         }
         Ok(before - self.len())
     }
 
     fn write_all_to(&mut self, socket: &mut impl Write) -> io::Result<()> {
-        if self.pieces.is_empty() && !self.is_empty() {
+        // Most often there are a few short replies, whose buffer is used again.
+        if self.len() == self.tail.bytes().len() && !self.is_empty() {
             let written = socket.write(self.tail.bytes())?;
-            self.seal(written);
+            if written == self.len() {
+                self.tail.clear();
+                return Ok(());
+            }
+            self.seal();
+            self.advance(written);
         }
-        while !self.pieces.is_empty() {
-            let pieces = self.pieces.iter().take(PIECES_PER_WRITE);
-            let mut written =
-                socket.write_vectored(&pieces.map(|(piece, _)| IoSlice::new(piece)).collect::<Vec<_>>())?;
-            self.len -= written;
-            while let Some((piece, share)) = self.pieces.front_mut() {
-                if piece.len() > written {
-                    piece.advance(written);
-                    break;
-                }
-                (written, self.shares) = (written - piece.len(), self.shares - *share);
-                self.pieces.pop_front();
-            }
+        while !self.is_empty() {
             if self.pieces.is_empty() {
-                self.seal(0);
+                self.seal();
             }
+            let pieces = self.pieces.iter().take(PIECES_PER_WRITE).map(|(_, piece)| IoSlice::new(piece));
+            let written = socket.write_vectored(&pieces.collect::<Vec<_>>())?;
+            self.advance(written);
         }
         Ok(())
+    }
+
+    fn advance(&mut self, mut written: usize) {
+        self.len -= written;
+        while let Some((share, piece)) = self.pieces.front_mut() {
+            if piece.len() > written {
+                return piece.advance(written);
+            }
+            (written, self.shares) = (written - piece.len(), self.shares - *share);
+            self.pieces.pop_front();
+        }
     }
 
     /// Gives back the memory of an idle client.

@@ -1,11 +1,9 @@
-//! Writes to clients, mostly once a turn.
+//! Writes to clients, once a turn.
 
 use std::mem;
 
 use super::{ClientKey, Ending, Server, input::TURN_OUTPUT};
 use crate::resp::Replies;
-
-const LONG: usize = 32 << 10;
 
 impl Server {
     #[inline]
@@ -30,19 +28,6 @@ impl Server {
                 self.unflushed = keys;
             }
             self.shed_clients(false);
-        }
-    }
-
-    /// Long replies leave at once, while they are in the CPU's cache, and their buffer goes to the next client.
-    #[inline]
-    pub(super) fn flush_if_long(&mut self, key: ClientKey) {
-        if self.clients[key].out.tail.bytes().len() < LONG {
-            return;
-        }
-        self.flush_client(key);
-        if let Some(client) = self.clients.get_mut(key).filter(|client| client.out.is_empty()) {
-            self.warm_buffer = client.out.tail.take_bytes();
-            self.count_buffers(key);
         }
     }
 

@@ -125,3 +125,15 @@ fn a_reply_past_the_limit_is_an_error_and_the_connection_goes_on() {
     assert_eq!(client.run(&format!("MGET{}", " long".repeat(10_000))), "-ERR reply is longer than 1 GiB");
     assert_eq!(client.run("STRLEN long"), ":8000001");
 }
+
+#[test]
+fn a_long_value_is_sent_as_it_was_when_read() {
+    let (node, long) = (Node::start(""), "x".repeat(5000));
+    let mut client = node.client();
+    assert_eq!(client.call(["SET", "k", &long]), "+OK");
+    let commands =
+        ["CLIENT REPLY SKIP", "GET k", "MULTI", "MGET k none k", "SETRANGE k 0 y", "GET k", "EXEC"];
+    client.write(&commands.map(|command| encode(command.split(' '))).concat()).unwrap();
+    let replies: Vec<_> = (0..5).map(|_| client.read().to_string()).collect();
+    assert_eq!(replies[4], format!("[[{long}, nil, {long}], :5000, y{}]", &long[1..]));
+}

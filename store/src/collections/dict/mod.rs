@@ -20,7 +20,7 @@ use std::{
 };
 
 use self::table::Table;
-use super::Blob;
+use super::{Blob, footprint};
 
 /// A table splits when there are more items than this for each, and so holds up to about twice as many.
 const SPLIT_AT: usize = 1024;
@@ -85,6 +85,11 @@ impl<T: Item> Dict<T> {
     /// The tables and the items' blobs.
     pub fn heap_bytes(&self) -> usize {
         self.heap_bytes + self.tables.capacity() * size_of::<Table<T>>()
+    }
+
+    /// As [`Self::heap_bytes`], for one that is in a box of its own.
+    pub fn boxed_bytes(&self) -> usize {
+        footprint(size_of::<Self>()) + self.heap_bytes()
     }
 
     /// The table of a hash, and how many leading bits all its hashes share.

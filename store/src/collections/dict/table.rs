@@ -3,13 +3,13 @@
 //! The order lets a miss stop early, a scan resume anywhere, and a resize run in one pass. Any capacity
 //! will do, so it grows by the allocator's steps of a quarter or less, and stays 70 to 87% full.
 
-use std::{iter, sync::Arc};
+use triomphe::Arc;
 
 use super::Item;
 use crate::collections::{blob::prefetch, footprint};
 
-/// The counts in front of an `Arc`'s slice.
-const HEADER_WORDS: usize = 2;
+/// The count in front of the slots. With no weak count beside it, a write needs no atomic exchange.
+const HEADER_WORDS: usize = 1;
 
 #[derive(Clone)]
 pub struct Table<T> {
@@ -46,8 +46,7 @@ impl<T: Item> Table<T> {
             capacity = next_capacity(capacity);
         }
         let (len, homes) = (items.len(), homes_of(capacity));
-        let mut table =
-            Self { slots: iter::repeat_with(|| None).take(capacity).collect(), len, homes, floor };
+        let mut table = Self { slots: (0..capacity).map(|_| None).collect(), len, homes, floor };
         let (slots, mut next) = (table.slots_mut(), 0);
         for item in items {
             let at = home(item.blob().tag(), homes).max(next);
@@ -63,7 +62,10 @@ impl<T: Item> Table<T> {
 
     #[inline]
     pub fn slots_mut(&mut self) -> &mut [Option<T>] {
-        Arc::make_mut(&mut self.slots)
+        if !self.slots.is_unique() {
+            self.slots = self.slots.iter().cloned().collect();
+        }
+        Arc::get_mut(&mut self.slots).expect("the slots have just been made this table's own")
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -101,9 +103,9 @@ impl<T: Item> Table<T> {
 
     #[inline]
     pub fn prefetch_slot(&self, tag: u16) {
-        let home = self.slots.as_ptr().wrapping_add(home(tag, self.homes));
-        // Any write looks at the counts first.
-        prefetch(self.slots.as_ptr().wrapping_sub(HEADER_WORDS));
+        let home = self.slots().as_ptr().wrapping_add(home(tag, self.homes));
+        // Any write looks at the count first.
+        prefetch(self.slots().as_ptr().wrapping_sub(HEADER_WORDS));
         prefetch(home);
         prefetch(home.wrapping_add(6));
     }
@@ -141,7 +143,8 @@ impl<T: Item> Table<T> {
         let item = slots[at].take().expect("the slot was found to be full");
         slots[at..=at + run].rotate_left(1);
         self.len -= 1;
-        if self.slots.len() > 16 && self.len < self.homes / 3 {
+        // Removing in scan order leaves items so crowded that no smaller table fits, so it is not tried each time.
+        if self.len.is_power_of_two() && self.slots.len() > 16 && self.len < self.homes / 3 {
             *self = Self::of(self.take_all(), self.floor);
         }
         item

@@ -66,3 +66,20 @@ fn random_items_are_about_equally_likely() {
     assert_eq!(counts.len(), 3000);
     assert!(counts.values().all(|count| (80..400).contains(count)));
 }
+
+#[test]
+fn removing_in_scan_order_does_not_rebuild_a_table_at_each_step() {
+    let mut dict = Dict::default();
+    (0..20_000).for_each(|number| drop(dict.insert(Pair::new(&key(number), b""))));
+    let mut keys = Vec::new();
+    dict.scan(0, usize::MAX, |pair| keys.push(pair.key().to_vec()));
+    let mut rebuilds = 0;
+    for key in keys {
+        let Ok(place) = dict.find(&key) else { panic!("the key is there") };
+        let slots = |dict: &Dict<Pair>| dict.tables.get(place.table).map(|table| table.slots().as_ptr());
+        let before = slots(&dict);
+        dict.remove_at(place);
+        rebuilds += usize::from(slots(&dict) != before);
+    }
+    assert!(rebuilds < 500, "{rebuilds} rebuilds");
+}

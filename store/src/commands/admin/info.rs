@@ -8,6 +8,7 @@ use std::{
 use super::ANY_TIME;
 use crate::{
     commands::{self, Command, Outcome},
+    config::name_of,
     keyspace::Policy,
     resp::{Args, Replies},
     server::{REDIS_VERSION, Server, Topic},
@@ -117,10 +118,7 @@ fn memory(server: &Server, report: &mut Report) {
     report.add("number_of_functions", libraries.function_count());
     report.add("number_of_libraries", libraries.iter().len());
     report.bytes("maxmemory", eviction.maxmemory);
-    report.add(
-        "maxmemory_policy",
-        Policy::NAMES.iter().find(|(_, policy)| *policy == eviction.policy).map_or("", |(name, _)| name),
-    );
+    report.add("maxmemory_policy", name_of(&Policy::NAMES, &eviction.policy));
     report.add("mem_clients_normal", server.client_bytes);
     report.add("lazyfree_pending_objects", server.keys.reclaimer.pending());
     report.add("lazyfreed_objects", server.keys.reclaimer.freed());

@@ -2,6 +2,7 @@
 
 use super::{bit, offset, put_bit};
 use crate::{
+    collections::Text,
     commands::{Outcome, SYNTAX, parse, strings::extend},
     keyspace::Keyspace,
     resp::{Args, Replies, parse_integer},
@@ -124,7 +125,7 @@ pub fn bitfield_ro(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> 
 pub fn bitfield(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {
     let actions = parse_actions(args)?;
     let Some(len) = needed_len(&actions) else { return read_all(keys, &args[1], &actions, reply) };
-    let mut text = keys.edit_or_create::<Vec<u8>>(&args[1])?;
+    let mut text = keys.edit_or_create::<Text>(&args[1])?;
     let (has_grown, mut is_written) = (len > text.len(), false);
     extend(&mut text, len)?;
     reply.array(actions.len());

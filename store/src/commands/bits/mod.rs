@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::{Command, Keys, Outcome, SYNTAX, flags::*, parse, strings::extend};
 use crate::{
+    collections::Text,
     keyspace::{Class, Entry, Keyspace},
     resp::{Args, MOST_BULK, Replies, parse_integer},
 };
@@ -47,7 +48,7 @@ fn getbit(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {
 fn setbit(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {
     let at = offset(&args[2], 1)?;
     let (b"0" | b"1") = &args[3] else { return Err("ERR bit is not an integer or out of range".into()) };
-    let mut text = keys.edit_or_create::<Vec<u8>>(&args[1])?;
+    let mut text = keys.edit_or_create::<Text>(&args[1])?;
     let (was_set, is_set) = (bit(&text, at), &args[3] == b"1");
     if was_set != is_set || at / 8 >= text.len() {
         extend(&mut text, at / 8 + 1)?;
@@ -153,7 +154,7 @@ fn bitop(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {
     if result.is_empty() {
         keys.delete(key);
     } else {
-        keys.put(Entry::boxed(key, result.into(), None));
+        keys.put(Entry::boxed(key, Text::from(result).into(), None));
         keys.changed(Class::String, "set", key);
     }
     Ok(())

@@ -6,6 +6,7 @@ mod sketch;
 use self::sketch::{Corrupt, REGISTERS};
 use super::{Command, Keys, Outcome, Stop, flags::*};
 use crate::{
+    collections::Text,
     keyspace::{Edit, Keyspace},
     resp::{Args, Replies},
 };
@@ -29,17 +30,17 @@ fn read<'a>(keys: &'a mut Keyspace, key: &[u8]) -> Outcome<Option<&'a [u8]>> {
     if text.is_none_or(sketch::is_sketch) { Ok(text) } else { Err(NOT_SKETCH.into()) }
 }
 
-fn open<'a>(keys: &'a mut Keyspace, key: &'a [u8]) -> Outcome<Edit<'a, Vec<u8>>> {
-    let mut text = keys.edit_or_create::<Vec<u8>>(key)?;
+fn open<'a>(keys: &'a mut Keyspace, key: &'a [u8]) -> Outcome<Edit<'a, Text>> {
+    let mut text = keys.edit_or_create::<Text>(key)?;
     if text.is_new() {
-        *text = sketch::empty();
+        *text = sketch::empty().into();
     }
     if sketch::is_sketch(&text) { Ok(text) } else { Err(NOT_SKETCH.into()) }
 }
 
 /// Raises registers. A corrupt sketch may be changed in part, and that too must reach the write stream.
 fn raise_all(
-    text: &mut Edit<'_, Vec<u8>>,
+    text: &mut Edit<'_, Text>,
     mut ranks: impl Iterator<Item = (usize, u8)>,
     mut is_changed: bool,
 ) -> Outcome<bool> {

@@ -12,7 +12,7 @@ fn run<'a>(keys: &mut Keyspace, words: impl Iterator<Item = &'a str>) -> String 
         panic!("not a command on keys")
     };
     assert!(run(keys, words.args(), &mut reply).is_ok());
-    String::from_utf8(reply.take_bytes()).unwrap()
+    String::from_utf8(reply.bytes().to_vec()).unwrap()
 }
 
 #[test]
@@ -36,7 +36,8 @@ fn records_rebuild_the_entries_and_the_groups() {
         primary.now += 1;
         run(&mut primary, step.split(' '));
     }
-    let records = String::from_utf8(primary.effects.records.take().unwrap().commands.take_bytes()).unwrap();
+    let records =
+        String::from_utf8(primary.effects.records.take().unwrap().commands.bytes().to_vec()).unwrap();
     // The first record selects the database.
     for record in records.split("\r\n*").skip(1) {
         run(&mut replica, record.lines().skip(2).step_by(2));

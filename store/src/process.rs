@@ -1,0 +1,51 @@
+//! Sets a whole process up to be a server: its limit on descriptors, and how its heap is paged.
+
+#![allow(unsafe_code, reason = "a free that returned memory to the system could stall commands for 25 ms")]
+
+use std::{thread, time::Duration};
+
+use libmimalloc_sys::{mi_collect, mi_option_set, mi_option_t};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// The bindings have no name for it.
+const PURGE_DELAY: mi_option_t = 15;
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+const LOOKS_PER_PURGE: usize = 16;
+/// A smaller heap gains little from huge pages, and would be rounded up by them.
+const LEAST_FOR_HUGE_PAGES: usize = 32 << 20;
+
+/// For the `main` of a server whose allocator is mimalloc.
+pub fn prepare_process() {
+    // The usual soft limit of 1,024 descriptors is far below `maxclients`.
+    let descriptors = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+    allow_huge_pages(false);
+    if thread::Builder::new().name("heap".into()).spawn(tend_heap).is_ok() {
+        // SAFETY: it stores a number. Other threads see the old delay or the new one, and either will do.
+        unsafe { mi_option_set(PURGE_DELAY, 60_000) };
+    }
+}
+
+/// Gives free memory back, which the allocator would do in the middle of a command, and not at all when idle.
+fn tend_heap() {
+    let mut before = usize::MAX;
+    for look in 1usize.. {
+        thread::sleep(LOOK_EVERY);
+        // Huge pages spare a large keyspace most of its page-table walks. They are allowed only while the
+        // heap grows, or the kernel would fill in what has been given back.
+        let resident = memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem);
+        allow_huge_pages(resident >= LEAST_FOR_HUGE_PAGES && resident > before);
+        before = resident;
+        if look.is_multiple_of(LOOKS_PER_PURGE) {
+            // SAFETY: any thread may call it at any time.
+            unsafe { mi_collect(true) };
+        }
+    }
+}
+
+fn allow_huge_pages(allowed: bool) {
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_thp_disable(!allowed);
+    #[cfg(not(target_os = "linux"))]
+    let _ = allowed;
+}
