@@ -8,6 +8,7 @@ mod collections;
 mod commands;
 mod config;
 mod directory;
+pub mod failover;
 mod glob;
 mod journal;
 mod keyspace;
