@@ -10,6 +10,7 @@ mod effects;
 mod entry;
 mod eviction;
 mod expiry;
+mod loading;
 mod reading;
 mod reclaim;
 mod usage;
@@ -24,6 +25,7 @@ pub use self::{
     effects::{Class, Effects, Event},
     entry::{Entry, Millis},
     eviction::{Eviction, Policy, Room},
+    loading::{Filling, Repeated},
     value::{Content, Kind, Typed, Value},
 };
 use self::{eviction::Pool, expiry::Sweep, reclaim::Reclaimer};

@@ -31,6 +31,15 @@ impl Eviction {
         counted(count.saturating_add((fastrand::u64(..=odds) == 0).into()), now)
     }
 
+    /// The clock of a key that comes from elsewhere, if what the policy keeps is known.
+    #[inline]
+    pub(super) fn recalled(&self, idle: Option<Millis>, frequency: Option<u8>, now: Millis) -> Option<u32> {
+        match self.policy.counts_uses() {
+            true => frequency.map(|count| counted(count, now)),
+            false => idle.map(|idle| self.fresh(now - idle.min(Millis::from(i32::MAX) << FINE))),
+        }
+    }
+
     pub(super) fn idle(&self, clock: u32, now: Millis) -> Millis {
         let (ticks, unit) = match self.policy.counts_uses() {
             true => (counted(0, now).wrapping_sub(clock & !0xff) >> 8, COARSE),
@@ -58,12 +67,7 @@ impl Keyspace {
 
     /// Gives a restored key its past: whichever of the two the policy keeps.
     pub fn set_usage(&mut self, key: &[u8], idle: Option<Millis>, frequency: Option<u8>) {
-        let clock = match self.eviction.policy.counts_uses() {
-            true => frequency.map(|count| counted(count, self.now)),
-            false => {
-                idle.map(|idle| self.eviction.fresh(self.now - idle.min(Millis::from(i32::MAX) << FINE)))
-            }
-        };
+        let clock = self.eviction.recalled(idle, frequency, self.now);
         if let Some((place, clock)) = self.find(key).ok().zip(clock) {
             self.dbs[self.selected].entries.at_mut(place).set_clock(clock);
         }

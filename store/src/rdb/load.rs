@@ -114,8 +114,7 @@ struct Loader<'a, R> {
 fn build<T: Collect>(fill: impl FnOnce(&mut T) -> Result) -> Result<Value> {
     let mut collection = T::default();
     fill(&mut collection)?;
-    ensure(!collection.is_spent(), "an empty collection")?;
-    Ok(collection.into())
+    if collection.is_spent() { Err(Error::Empty) } else { Ok(collection.into()) }
 }
 
 impl<R: BufRead> Loader<'_, R> {

@@ -3,6 +3,10 @@
 //! It writes version 10, which Redis 7.0 loads, and reads every encoding up to those of Redis 8.8 and Valkey
 //! 9.1. Input is never trusted: memory grows only with the bytes that have come.
 
+#[allow(dead_code)]
+mod file;
+#[cfg(test)]
+mod file_tests;
 mod listpack;
 mod load;
 mod load_stream;
@@ -10,6 +14,7 @@ mod packed;
 mod reader;
 mod save;
 mod save_stream;
+mod summed;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -18,6 +23,8 @@ use std::io;
 
 use crc_fast::{CrcAlgorithm, Digest};
 
+#[allow(unused_imports)]
+pub use self::file::{Dataset, FileError, Plan, read_file};
 pub use self::{
     load::load,
     reader::Reader,
@@ -35,6 +42,25 @@ pub const FUNCTION: u8 = 245;
 /// Redis counts from 1, and Valkey has gone on from 80.
 pub fn is_readable(version: u16) -> bool {
     matches!(version, 0..=14 | 80)
+}
+
+/// The bytes that begin the parts of a file other than keys.
+pub mod opcodes {
+    /// Redis and Valkey have each given this one a meaning.
+    pub const KEY_METADATA: u8 = 243;
+    pub const SLOT_IMPORT: u8 = 243;
+    pub const SLOT_COUNTS: u8 = 244;
+    pub const EARLY_FUNCTION: u8 = 246;
+    pub const MODULE_AUX: u8 = 247;
+    pub const IDLE: u8 = 248;
+    pub const FREQUENCY: u8 = 249;
+    pub const AUX: u8 = 250;
+    /// How many keys the database has, and how many of them expire.
+    pub const COUNTS: u8 = 251;
+    pub const DEADLINE_MILLIS: u8 = 252;
+    pub const DEADLINE_SECONDS: u8 = 253;
+    pub const SELECT: u8 = 254;
+    pub const END: u8 = 255;
 }
 
 /// The byte that says how a value is encoded.
@@ -82,6 +108,8 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("damaged data: {0}")]
     Corrupt(&'static str),
+    #[error("damaged data: an empty collection")]
+    Empty,
     #[error("{0} is not supported")]
     Unsupported(&'static str),
 }

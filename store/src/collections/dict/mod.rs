@@ -9,6 +9,7 @@
 //!
 //! **Limit.** After a merge a scan may return a few items again.
 
+mod loading;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -104,7 +105,12 @@ impl<T: Item> Dict<T> {
     /// The place of `key`, or else the place for it.
     #[inline]
     pub fn find(&self, key: &[u8]) -> Result<Place, Place> {
-        let Hashed(hash) = Hashed::of(key);
+        self.find_hashed(Hashed::of(key), key)
+    }
+
+    /// As [`Self::find`], for a key whose hash is known.
+    #[inline]
+    pub fn find_hashed(&self, Hashed(hash): Hashed, key: &[u8]) -> Result<Place, Place> {
         let (table, depth) = self.locate(hash);
         let tag = tag_of(hash, depth);
         let place = |slot| Place { table, slot, tag };

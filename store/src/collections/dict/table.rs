@@ -55,6 +55,20 @@ impl<T: Item> Table<T> {
         table
     }
 
+    /// An empty table that will most likely take `count` items as it is.
+    pub fn with_room(count: usize) -> Self {
+        let mut capacity = next_capacity(count * 8 / 7 + 4);
+        while count >= homes_of(capacity) * 7 / 8 {
+            capacity = next_capacity(capacity);
+        }
+        Self {
+            slots: (0..capacity).map(|_| None).collect(),
+            len: 0,
+            homes: homes_of(capacity),
+            floor: i64::MAX,
+        }
+    }
+
     #[inline]
     pub fn slots(&self) -> &[Option<T>] {
         &self.slots
