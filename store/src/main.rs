@@ -69,7 +69,11 @@ async fn serve(args: &[String]) -> Result<(), Box<dyn Error>> {
 }
 
 fn start_logging(config: &Config) -> Result<(), String> {
-    let logger = tracing_subscriber::fmt().with_max_level(config.loglevel).with_target(false);
+    // On a full disk the complaint about a lost line would fail too, and that panics.
+    let logger = tracing_subscriber::fmt()
+        .log_internal_errors(false)
+        .with_max_level(config.loglevel)
+        .with_target(false);
     if config.logfile.is_empty() {
         logger.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
     } else {

@@ -25,6 +25,9 @@ pub enum StartError {
     /// The voter's journal cannot be read.
     #[error("{0}{advice}", advice = if matches!(.0, OpenError::Damaged { .. }) { DAMAGE_ADVICE } else { "" })]
     Journal(OpenError),
+    /// The keys cannot be loaded.
+    #[error("{0}")]
+    Keys(String),
     /// The port is taken, or the address is not this machine's.
     #[error("cannot listen for RESP on {address}: {cause}")]
     Listen {
@@ -55,7 +58,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens the data directory and starts to serve.
+    /// Opens the data directory, and returns once the keys are loaded. The voter serves meanwhile.
     pub fn start(config: &Config) -> Result<Self, StartError> {
         let directory = Directory::claim(&config.dir)?;
         let listen = |(address, cause)| StartError::Listen { address, cause };
@@ -69,12 +72,20 @@ impl Store {
         // The acceptor stops with the server, and the voter when both have dropped its door.
         let ((alive, running), (started, start), server_door) =
             (watch::channel(()), std::sync::mpsc::channel(), door.clone());
+        let (loaded, load) = std::sync::mpsc::channel();
         let serve = move || {
             let _alive = alive;
             match Server::new(config, server_door) {
                 Ok((mut server, intercom)) => {
                     let _ = started.send(Ok(intercom));
-                    server.run();
+                    let outcome = server.load();
+                    let is_loaded = outcome.is_ok();
+                    let _ = loaded.send(outcome);
+                    if is_loaded {
+                        server.run();
+                    }
+                    // The process is about to end, or else has no hurry.
+                    crate::persistence::close_elsewhere(server.into_keys());
                 }
                 Err(cause) => drop(started.send(Err(cause))),
             }
@@ -94,7 +105,11 @@ impl Store {
             Ok((server, vec![serving, spawn("acceptor", accept)?, spawn("voter", voter.run())?]))
         };
         let (server, threads) = threads().map_err(StartError::Threads)?;
-        Ok(Self { address, server, running, threads, _directory: directory })
+        let store = Self { address, server, running, threads, _directory: directory };
+        load.recv()
+            .unwrap_or_else(|_| Err("the server's thread has failed".into()))
+            .map_err(StartError::Keys)?;
+        Ok(store)
     }
 
     /// Waits until a client has stopped the node with `SHUTDOWN`.

@@ -145,7 +145,8 @@ fn hello(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     reply.integer(if protocol == Protocol::Resp3 { 3 } else { 2 });
     reply.bulk("id");
     reply.integer(server.client().id);
-    ["mode", "standalone", "role", "master", "modules"].into_iter().for_each(|word| reply.bulk(word));
+    let role = if server.replication.upstream().is_some() { "replica" } else { "master" };
+    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|word| reply.bulk(word));
     reply.array(0);
     Ok(())
 }

@@ -4,6 +4,7 @@ mod admin;
 mod bits;
 mod connection;
 mod databases;
+mod dialect;
 mod dump;
 mod functions;
 mod geo;
@@ -29,6 +30,7 @@ mod strings;
 mod table;
 mod transactions;
 
+pub use dialect::translate;
 pub use outcome::*;
 pub use streams::asks_to_block;
 pub use table::{Command, Keys, Listed, Run, all, find, flags};
@@ -54,6 +56,8 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("server", admin::config::COMMANDS),
     ("server", admin::info::COMMANDS),
     ("server", admin::memory::COMMANDS),
+    ("server", admin::persistence::COMMANDS),
+    ("server", admin::replication::COMMANDS),
     ("server", admin::server::COMMANDS),
     ("scripting", functions::COMMANDS),
     ("scripting", scripts::COMMANDS),

@@ -51,11 +51,13 @@ pub const COMMANDS: &[Command] = &[
 
 fn publish(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     reply.count(server.publish(&args[1], &args[2]));
+    server.pass_to_replicas(args);
     Ok(())
 }
 
 fn spublish(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     reply.count(server.publish_to_shard(&args[1], &args[2]));
+    server.pass_to_replicas(args);
     Ok(())
 }
 

@@ -40,6 +40,8 @@ pub mod flags {
     pub const SECRET: Flags = 1 << 19;
     /// As quick as `FAST`, though Redis does not say so.
     pub const BRIEF: Flags = 1 << 20;
+    /// Nodes send it to each other, so no pause holds it.
+    pub const UNPAUSED: Flags = 1 << 21;
 }
 use flags::Flags;
 

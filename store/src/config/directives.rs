@@ -4,9 +4,10 @@ use tracing::level_filters::LevelFilter;
 
 use super::{
     Config,
+    durability::{SaveRules, file_name, primary, show_primary},
     values::{Parsed, Share, memory, name_of, number, one_of, yes_or_no},
 };
-use crate::keyspace::Policy;
+use crate::{keyspace::Policy, persistence::Fsync};
 
 pub struct Directive {
     pub name: &'static str,
@@ -60,6 +61,17 @@ macro_rules! directive {
 }
 
 pub const DIRECTIVES: &[Directive] = &[
+    directive!("appenddirname", FIXED, persistence.redis_log_dir, file_name),
+    directive!("appendfilename", FIXED, persistence.redis_log_name, file_name),
+    directive!("appendfsync", LIVE, persistence.fsync, |text| one_of(&Fsync::NAMES, text), |fsync| {
+        name_of(&Fsync::NAMES, fsync)
+    }),
+    directive!("appendonly", LIVE, persistence.has_log, yes_or_no, shown),
+    directive!("auto-aof-rewrite-min-size", LIVE, persistence.rewrite_min_size, bytes),
+    directive!("auto-aof-rewrite-percentage", LIVE, persistence.rewrite_percentage, |text| number(
+        text,
+        0..=INT
+    )),
     directive!("bind", FIXED, bind, text),
     directive!("busy-reply-threshold", LIVE, busy_reply_threshold, |text| number(text, 0..=i64::MAX)),
     Directive {
@@ -71,6 +83,7 @@ pub const DIRECTIVES: &[Directive] = &[
     directive!("client-query-buffer-limit", LIVE, client_query_buffer_limit, |text| memory(text, 1 << 20)),
     directive!("daemonize", FIXED, daemonize, yes_or_no, shown),
     directive!("databases", FIXED, databases, |text| number(text, 1..=1 << 16)),
+    directive!("dbfilename", FIXED, persistence.dump_name, file_name),
     directive!("dir", FIXED, dir, |path| text(path).map(Into::into), |dir: &std::path::Path| dir
         .display()
         .to_string()),
@@ -81,6 +94,8 @@ pub const DIRECTIVES: &[Directive] = &[
     directive!("lfu-log-factor", LIVE, eviction.lfu_log_factor, |text| number(text, 0..=INT)),
     directive!("logfile", FIXED, logfile, text),
     directive!("loglevel", FIXED, loglevel, |text| one_of(&LEVELS, text), |level| name_of(&LEVELS, level)),
+    directive!("masterauth", LIVE, replication.password, text),
+    directive!("masteruser", LIVE, replication.user, text),
     directive!("maxclients", LIVE, max_clients, |text| number(text, 1..=u32::MAX.into())),
     directive!("maxmemory", LIVE, eviction.maxmemory, bytes),
     directive!("maxmemory-clients", LIVE, maxmemory_clients, Share::parse),
@@ -88,19 +103,39 @@ pub const DIRECTIVES: &[Directive] = &[
         name_of(&Policy::NAMES, policy)
     }),
     directive!("maxmemory-samples", LIVE, eviction.samples, |text| number(text, 1..=INT)),
+    directive!("min-replicas-max-lag", LIVE, replication.max_lag, |text| number(text, 0..=INT)),
+    directive!("min-replicas-to-write", LIVE, replication.min_replicas, count),
     directive!("notify-keyspace-events", LIVE, notifications, |text: &str| text
         .parse()
         .map_err(String::from)),
     directive!("pidfile", FIXED, pidfile, text),
     directive!("port", FIXED, port, |text| number(text, 0..=u16::MAX.into())),
     directive!("protected-mode", LIVE, protected_mode, yes_or_no, shown),
+    directive!("repl-ack-timeout", LIVE, replication.ack_timeout, |text| number(text, 500..=INT)),
+    directive!("repl-backlog-size", LIVE, replication.backlog_size, |text| memory(text, 1)),
+    directive!("repl-backlog-ttl", LIVE, replication.backlog_ttl, |text| number(text, 0..=INT)),
+    directive!("repl-ping-replica-period", LIVE, replication.ping_period, |text| number(text, 1..=INT)),
+    directive!("repl-synchronous", LIVE, replication.is_synchronous, yes_or_no, shown),
+    directive!("repl-timeout", LIVE, replication.timeout, |text| number(text, 1..=INT)),
+    directive!("replica-announce-ip", LIVE, replication.announce_host, text),
+    directive!("replica-announce-port", LIVE, replication.announce_port, |text| number(
+        text,
+        0..=u16::MAX.into()
+    )),
+    directive!("replica-priority", LIVE, replication.priority, |text| number(text, 0..=INT)),
+    directive!("replica-read-only", LIVE, replication.is_read_only, yes_or_no, shown),
+    directive!("replica-serve-stale-data", LIVE, replication.serves_stale, yes_or_no, shown),
+    directive!("replicaof", FIXED, replication.primary, primary, show_primary),
     directive!("requirepass", LIVE, requirepass, text),
+    directive!("save", LIVE, persistence.save, SaveRules::parse),
     directive!("script-max-memory", FIXED, script_max_memory, |text| memory(text, 1 << 20)),
     directive!("set-max-intset-entries", LIVE, packing.set_max_intset_entries, count),
     directive!("set-max-listpack-entries", LIVE, packing.set_max_listpack_entries, count),
     directive!("set-max-listpack-value", LIVE, packing.set_max_listpack_value, bytes),
+    directive!("shutdown-timeout", LIVE, shutdown_timeout, |text| number(text, 0..=INT)),
     directive!("slowlog-log-slower-than", LIVE, slowlog_log_slower_than, |text| number(text, -1..=i64::MAX)),
     directive!("slowlog-max-len", LIVE, slowlog_max_len, count),
+    directive!("stop-writes-on-bgsave-error", LIVE, persistence.stops_on_dump_error, yes_or_no, shown),
     directive!("stream-node-max-bytes", LIVE, packing.stream_node_max_bytes, bytes),
     directive!("stream-node-max-entries", LIVE, packing.stream_node_max_entries, count),
     directive!("tcp-keepalive", LIVE, tcp_keepalive, |text| number(text, 0..=INT)),

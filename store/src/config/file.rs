@@ -80,7 +80,14 @@ impl Config {
             }
             _ => {}
         }
-        match self.set(&known, &values.join(" ")) {
+        let mut value = values.join(" ");
+        if known == "save"
+            && std::mem::replace(&mut self.persistence.has_save_line, true)
+            && !value.is_empty()
+        {
+            value = format!("{} {value}", self.persistence.save);
+        }
+        match self.set(&known, &value) {
             Err(Refusal::Unknown) => Err(wrong(format!("{name:?} is not a directive; check its spelling"))),
             Err(Refusal::Unsupported(cause)) => Err(wrong(cause)),
             _ if values.len() != 1 && !LISTS.contains(&known.as_str()) => Err(wrong(format!(

@@ -20,14 +20,10 @@ pub const LISTS: [&str; 9] = [
 /// Ignoring these would lose data or leave it open, so each may have only the value that asks for nothing.
 pub const UNSUPPORTED: &[(&str, &str)] = &[
     ("aclfile", ""),
-    ("appendonly", "no"),
     ("cluster-enabled", "no"),
     ("loadmodule", ""),
-    ("min-replicas-to-write", "0"),
     ("proto-max-bulk-len", "536870912"),
     ("rename-command", ""),
-    ("replicaof", ""),
-    ("save", ""),
     ("supervised", "no"),
     ("tls-cluster", "no"),
     ("tls-port", "0"),
@@ -42,34 +38,30 @@ pub const INERT: &str = "\
     active-defrag-ignore-bytes=104857600 active-defrag-max-scan-fields=1000 active-defrag-threshold-lower=10 \
     active-defrag-threshold-upper=100 active-expire-effort=1 activedefrag=no activerehashing=yes \
     always-show-logo=no aof-load-truncated=yes aof-rewrite-incremental-fsync=yes aof-timestamp-enabled=no \
-    aof-use-rdb-preamble=yes aof_rewrite_cpulist= appenddirname=appendonlydir appendfilename=appendonly.aof \
-    appendfsync=everysec auto-aof-rewrite-min-size=67108864 auto-aof-rewrite-percentage=100 bgsave_cpulist= \
-    bind-source-addr= bio_cpulist= cluster-allow-pubsubshard-when-down=yes cluster-allow-reads-when-down=no \
+    aof-use-rdb-preamble=yes aof_rewrite_cpulist= bgsave_cpulist= bind-source-addr= bio_cpulist= \
+    cluster-allow-pubsubshard-when-down=yes cluster-allow-reads-when-down=no \
     cluster-allow-replica-migration=yes cluster-announce-bus-port=0 cluster-announce-hostname= \
     cluster-announce-ip= cluster-announce-port=0 cluster-announce-tls-port=0 cluster-config-file=nodes.conf \
     cluster-link-sendbuf-limit=0 cluster-migration-barrier=1 cluster-node-timeout=15000 cluster-port=0 \
     cluster-preferred-endpoint-type=ip cluster-replica-no-failover=no cluster-replica-validity-factor=10 \
-    cluster-require-full-coverage=yes crash-log-enabled=yes crash-memcheck-enabled=yes dbfilename=dump.rdb \
-    disable-thp=yes dynamic-hz=yes enable-debug-command=no enable-module-command=no \
-    enable-protected-configs=no hz=10 ignore-warnings= io-threads=1 io-threads-do-reads=no \
-    jemalloc-bg-thread=yes latency-monitor-threshold=0 latency-tracking=yes \
-    latency-tracking-info-percentiles= lazyfree-lazy-eviction=no lazyfree-lazy-expire=no \
-    lazyfree-lazy-server-del=no lazyfree-lazy-user-del=no lazyfree-lazy-user-flush=no list-compress-depth=0 \
-    list-max-listpack-size=-2 locale-collate= masterauth= masteruser= maxmemory-eviction-tenacity=10 \
-    min-replicas-max-lag=10 no-appendfsync-on-rewrite=no oom-score-adj=no oom-score-adj-values= \
+    cluster-require-full-coverage=yes crash-log-enabled=yes crash-memcheck-enabled=yes disable-thp=yes \
+    dynamic-hz=yes enable-debug-command=no enable-module-command=no enable-protected-configs=no hz=10 \
+    ignore-warnings= io-threads=1 io-threads-do-reads=no jemalloc-bg-thread=yes latency-monitor-threshold=0 \
+    latency-tracking=yes latency-tracking-info-percentiles= lazyfree-lazy-eviction=no \
+    lazyfree-lazy-expire=no lazyfree-lazy-server-del=no lazyfree-lazy-user-del=no \
+    lazyfree-lazy-user-flush=no list-compress-depth=0 list-max-listpack-size=-2 locale-collate= \
+    maxmemory-eviction-tenacity=10 no-appendfsync-on-rewrite=no oom-score-adj=no oom-score-adj-values= \
     proc-title-template= propagation-error-behavior=ignore rdb-del-sync-files=no \
-    rdb-save-incremental-fsync=yes rdbchecksum=yes rdbcompression=yes repl-backlog-size=1048576 \
-    repl-backlog-ttl=3600 repl-disable-tcp-nodelay=no repl-diskless-load=disabled repl-diskless-sync=yes \
-    repl-diskless-sync-delay=5 repl-diskless-sync-max-replicas=0 repl-ping-replica-period=10 repl-timeout=60 \
-    replica-announce-ip= replica-announce-port=0 replica-announced=yes replica-ignore-disk-write-errors=no \
-    replica-ignore-maxmemory=yes replica-lazy-flush=no replica-priority=100 replica-read-only=yes \
-    replica-serve-stale-data=yes sanitize-dump-payload=no server_cpulist= set-proc-title=yes \
-    shutdown-on-sigint=default shutdown-on-sigterm=default shutdown-timeout=10 socket-mark-id=0 \
-    stop-writes-on-bgsave-error=yes syslog-enabled=no syslog-facility=local0 syslog-ident=redis \
-    tcp-backlog=511 tls-auth-clients=yes tls-ca-cert-dir= tls-ca-cert-file= tls-cert-file= tls-ciphers= \
-    tls-ciphersuites= tls-client-cert-file= tls-client-key-file= tls-client-key-file-pass= \
-    tls-dh-params-file= tls-key-file= tls-key-file-pass= tls-prefer-server-ciphers=no tls-protocols= \
-    tls-session-cache-size=20480 tls-session-cache-timeout=300 tls-session-caching=yes unixsocketperm=0";
+    rdb-save-incremental-fsync=yes rdbchecksum=yes rdbcompression=yes repl-disable-tcp-nodelay=no \
+    repl-diskless-load=disabled repl-diskless-sync=yes repl-diskless-sync-delay=5 \
+    repl-diskless-sync-max-replicas=0 replica-announced=yes replica-ignore-disk-write-errors=no \
+    replica-ignore-maxmemory=yes replica-lazy-flush=no sanitize-dump-payload=no server_cpulist= \
+    set-proc-title=yes shutdown-on-sigint=default shutdown-on-sigterm=default socket-mark-id=0 \
+    syslog-enabled=no syslog-facility=local0 syslog-ident=redis tcp-backlog=511 tls-auth-clients=yes \
+    tls-ca-cert-dir= tls-ca-cert-file= tls-cert-file= tls-ciphers= tls-ciphersuites= tls-client-cert-file= \
+    tls-client-key-file= tls-client-key-file-pass= tls-dh-params-file= tls-key-file= tls-key-file-pass= \
+    tls-prefer-server-ciphers=no tls-protocols= tls-session-cache-size=20480 tls-session-cache-timeout=300 \
+    tls-session-caching=yes unixsocketperm=0";
 
 /// Each with its default.
 pub fn inert() -> impl Iterator<Item = (&'static str, &'static str)> {

@@ -1,6 +1,7 @@
 //! The store's settings, under the names of Redis's directives.
 
 mod directives;
+mod durability;
 mod file;
 mod foreign;
 mod values;
@@ -17,10 +18,12 @@ pub use self::file::ConfigError;
 pub(crate) use self::values::name_of;
 use self::{
     directives::DIRECTIVES,
+    durability::{Persistence, Replication},
     foreign::{RENAMED, UNSUPPORTED},
     values::{OutputLimits, Share},
 };
 use crate::{
+    failover::Address,
     keyspace::{Eviction, Packing},
     server::Notifications,
 };
@@ -47,6 +50,9 @@ pub struct Config {
     /// In seconds.
     pub(crate) timeout: u64,
     pub(crate) tcp_keepalive: u64,
+    pub(crate) shutdown_timeout: u64,
+    pub(crate) persistence: Persistence,
+    pub(crate) replication: Replication,
     pub(crate) packing: Packing,
     pub(crate) eviction: Eviction,
     pub(crate) maxmemory_clients: Share,
@@ -84,6 +90,9 @@ impl Default for Config {
             protected_mode: true,
             timeout: 0,
             tcp_keepalive: 300,
+            shutdown_timeout: 10,
+            persistence: Persistence::default(),
+            replication: Replication::default(),
             packing: Packing::default(),
             eviction: Eviction::default(),
             maxmemory_clients: Share::Bytes(0),
@@ -127,9 +136,19 @@ pub(crate) fn is_fixed(name: &str) -> bool {
 }
 
 impl Config {
-    /// The defaults, at this address and in this directory.
+    /// For a node within another program. It has the log, takes no dumps beside that, and is quick to stop.
     pub fn new(listen: SocketAddr, dir: PathBuf) -> Self {
-        Self { bind: listen.ip().to_string(), port: listen.port(), dir, ..Self::default() }
+        let (bind, port) = (listen.ip().to_string(), listen.port());
+        let mut config = Self { bind, port, dir, shutdown_timeout: 1, ..Self::default() };
+        config.persistence.save.0.clear();
+        config
+    }
+
+    /// Makes the node wait until an authority gives it a role, and tell its primary that it is at `own`.
+    pub fn join_peers(&mut self, own: Address) {
+        let replication = &mut self.replication;
+        (replication.expects_order, replication.announce_host, replication.announce_port) =
+            (true, own.host, own.port);
     }
 
     /// `name` must be [`canonical`].

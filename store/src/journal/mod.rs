@@ -73,6 +73,16 @@ impl Journal {
         self.current.sync()
     }
 
+    /// For a sync on another thread, which [`Self::note_synced`] then reports.
+    pub fn file(&self) -> io::Result<fs::File> {
+        self.current.file()
+    }
+
+    /// The first `len` bytes are on disk.
+    pub fn note_synced(&mut self, len: u64) {
+        self.current.note_synced(len);
+    }
+
     /// Vouches for the frames that have been synced.
     pub fn seal(&mut self) -> io::Result<()> {
         self.current.seal()

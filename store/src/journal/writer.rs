@@ -92,9 +92,17 @@ impl Writer {
             return Err(io::Error::other("injected sync failure"));
         }
         self.file.sync_data()?;
-        self.needs_seal |= self.synced < self.end;
-        self.synced = self.end;
+        self.note_synced(self.end);
         Ok(())
+    }
+
+    pub fn file(&self) -> io::Result<File> {
+        self.file.try_clone()
+    }
+
+    pub fn note_synced(&mut self, len: u64) {
+        self.needs_seal |= self.synced < len;
+        self.synced = self.synced.max(len);
     }
 
     pub fn seal(&mut self) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! One numbered database: its entries, and the counts that must follow every change to them.
 
-use super::{Entry, Millis};
+use super::{Entry, Millis, snapshot::Walk};
 use crate::collections::{Dict, Place};
 
 #[derive(Default)]
@@ -10,6 +10,9 @@ pub struct Db {
     volatile: usize,
     deadlines: i128,
     pub(super) boxed_bytes: usize,
+    /// An entry of the other phase is still to be visited by the walk.
+    pub(super) phase: bool,
+    pub(super) walk: Option<Box<Walk>>,
 }
 
 impl Db {
@@ -36,7 +39,8 @@ impl Db {
     }
 
     #[inline]
-    pub(super) fn insert(&mut self, place: Place, entry: Entry) -> Place {
+    pub(super) fn insert(&mut self, place: Place, mut entry: Entry) -> Place {
+        entry.set_phase(self.phase);
         let deadline = entry.deadline();
         self.boxed_bytes += entry.boxed_bytes();
         let place = self.entries.insert_at(place, entry);
@@ -45,7 +49,9 @@ impl Db {
     }
 
     #[inline]
-    pub(super) fn replace(&mut self, place: Place, entry: Entry) -> Entry {
+    pub(super) fn replace(&mut self, place: Place, mut entry: Entry) -> Entry {
+        self.preserve(place);
+        entry.set_phase(self.phase);
         let deadline = entry.deadline();
         self.boxed_bytes += entry.boxed_bytes();
         let old = self.entries.replace_at(place, entry);
@@ -56,6 +62,7 @@ impl Db {
 
     #[inline]
     pub(super) fn remove(&mut self, place: Place) -> Entry {
+        self.preserve(place);
         let old = self.entries.remove_at(place);
         self.boxed_bytes -= old.boxed_bytes();
         self.move_deadline(place, old.deadline(), None);

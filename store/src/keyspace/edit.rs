@@ -42,6 +42,7 @@ impl Keyspace {
     ) -> Result<Edit<'a, T>, WrongType> {
         let content = match found {
             Ok(place) => {
+                self.dbs[self.selected].preserve(place);
                 let entry = self.db().entries.at(place);
                 if T::KIND == Kind::String
                     && let (None, Some(text)) = (entry.value(), entry.text())

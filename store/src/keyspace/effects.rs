@@ -1,8 +1,7 @@
 //! What commands did, for those who follow the keyspace: watchers, blocked clients, subscribers, and the
 //! write stream.
 
-use super::Kind;
-use crate::resp::Replies;
+use super::{Kind, Records, pending::Pending};
 
 /// A class of keyspace notifications, as `notify-keyspace-events` names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +52,7 @@ pub struct Effects {
     pub records: Option<Records>,
     /// Whether the running command has written its own records.
     pub recorded: bool,
+    pub pending: Pending,
 }
 
 impl Effects {
@@ -66,23 +66,7 @@ impl Effects {
     #[inline]
     pub fn record<'a>(&mut self, db: usize, words: impl IntoIterator<Item = &'a [u8]>) {
         if let Some(records) = &mut self.records {
-            records.append(db, &words.into_iter().collect::<Vec<_>>());
+            records.append(db, words);
         }
-    }
-}
-
-/// Commands that repeat the writes exactly, at any later time and on any copy of the data.
-#[derive(Default)]
-pub struct Records {
-    pub commands: Replies,
-    db: Option<usize>,
-}
-
-impl Records {
-    fn append(&mut self, db: usize, words: &[&[u8]]) {
-        if self.db.replace(db) != Some(db) {
-            self.commands.bulks([b"SELECT", itoa::Buffer::new().format(db).as_bytes()]);
-        }
-        self.commands.bulks(words);
     }
 }

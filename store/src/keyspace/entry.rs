@@ -18,6 +18,7 @@ use crate::{
 
 const BOXED: u8 = 1;
 const EXPIRES: u8 = 2;
+const PHASE: u8 = 4;
 const CLOCK: std::ops::Range<usize> = 1..5;
 const DEADLINE: std::ops::Range<usize> = 5..13;
 const POINTER: usize = size_of::<*mut Value>();
@@ -108,7 +109,7 @@ impl Entry {
     #[inline]
     pub(super) fn overwrite(&mut self, text: &[u8], deadline: Option<Millis>) -> bool {
         let flags = if deadline.is_some() { EXPIRES } else { 0 };
-        let fits = self.flags() == flags && self.parts().1.len() == text.len();
+        let fits = self.flags() & !PHASE == flags && self.parts().1.len() == text.len();
         if fits {
             let bytes = self.0.bytes_mut();
             let start = bytes.len() - text.len();
@@ -142,6 +143,17 @@ impl Entry {
     #[inline]
     pub fn has_expired(&self, now: Millis) -> bool {
         self.deadline().is_some_and(|deadline| deadline < now)
+    }
+
+    /// The bit by which a walk knows what it has visited.
+    #[inline]
+    pub(super) fn phase(&self) -> bool {
+        self.flags() & PHASE != 0
+    }
+
+    #[inline]
+    pub(super) fn set_phase(&mut self, phase: bool) {
+        self.0.bytes_mut()[0] = self.flags() & !PHASE | if phase { PHASE } else { 0 };
     }
 
     #[inline]

@@ -12,6 +12,16 @@ const MOST_CREDIT: i64 = 200 * READS_PER_MILLI;
 /// Each expired key pays for this many more, so that a wave of them is removed at full speed.
 const READS_PER_EXPIRY: i64 = 50;
 
+/// What becomes of a key whose deadline has passed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Expiry {
+    Remove,
+    /// On a replica it looks gone, and stays until the primary removes it. No command may write.
+    Hide,
+    /// In a replay it is there, as it was for the command that is replayed.
+    Ignore,
+}
+
 #[derive(Default)]
 pub struct Sweep {
     db: usize,
@@ -24,20 +34,27 @@ pub struct Sweep {
 impl Keyspace {
     /// Whether a command that sets this deadline is to delete the key instead.
     pub fn has_passed(&self, deadline: Millis) -> bool {
-        deadline <= self.now
+        deadline <= self.now && self.expiry != Expiry::Ignore
     }
 
     #[cold]
-    pub(super) fn expire(&mut self, place: Place) {
-        self.counts.expired += 1;
-        self.drop_key(place, Class::Expired, "expired");
+    pub(super) fn find_expired(&mut self, key: &[u8], place: Place) -> Result<Place, Place> {
+        match self.expiry {
+            Expiry::Ignore => Ok(place),
+            Expiry::Hide => Err(place),
+            Expiry::Remove => {
+                self.counts.expired += 1;
+                self.drop_key(place, Class::Expired, "expired");
+                self.db().entries.find(key)
+            }
+        }
     }
 
     /// Sweeps the next table that is due, and says whether to go on at once.
     pub fn sweep(&mut self) -> bool {
         let elapsed = (self.now - std::mem::replace(&mut self.sweep.credited_at, self.now)).clamp(0, 1000);
         self.sweep.credit = (self.sweep.credit + elapsed * READS_PER_MILLI).min(MOST_CREDIT);
-        if self.sweep.credit <= 0 {
+        if self.sweep.credit <= 0 || self.expiry != Expiry::Remove {
             return false;
         }
         // One database comes up twice, for the tables before the cursor.

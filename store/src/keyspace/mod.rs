@@ -11,21 +11,25 @@ mod entry;
 mod eviction;
 mod expiry;
 mod loading;
+mod pending;
 mod reading;
 mod reclaim;
+mod records;
+mod snapshot;
 mod usage;
 mod value;
 mod writing;
 
-#[cfg(test)]
-pub use self::effects::Records;
 pub use self::{
     db::Db,
     edit::Edit,
     effects::{Class, Effects, Event},
     entry::{Entry, Millis},
     eviction::{Eviction, Policy, Room},
+    expiry::Expiry,
     loading::{Filling, Repeated},
+    pending::Batch,
+    records::Records,
     value::{Content, Kind, Typed, Value},
 };
 use self::{eviction::Pool, expiry::Sweep, reclaim::Reclaimer};
@@ -83,10 +87,13 @@ pub struct Counts {
 
 pub struct Keyspace {
     dbs: Vec<Db>,
+    /// Databases that have been flushed, and that a walk still needs.
+    flushed: Vec<Db>,
     /// The database that the running command works on.
     pub selected: usize,
     /// The time that commands see. It stands still through a transaction or a script.
     pub now: Millis,
+    pub expiry: Expiry,
     pub packing: Packing,
     pub eviction: Eviction,
     pub effects: Effects,
@@ -100,6 +107,8 @@ impl Keyspace {
     pub fn new(databases: usize) -> Self {
         Self {
             dbs: std::iter::repeat_with(Db::default).take(databases).collect(),
+            flushed: Vec::new(),
+            expiry: Expiry::Remove,
             selected: 0,
             now: 0,
             packing: Packing::default(),
@@ -139,6 +148,9 @@ impl Keyspace {
     #[inline]
     pub fn changed(&mut self, class: Class, event: &'static str, key: &[u8]) {
         self.effects.changes += 1;
+        if self.is_recording() {
+            self.effects.pending.write(key);
+        }
         self.effects.announce(self.selected, class, event, key);
     }
 

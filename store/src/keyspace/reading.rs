@@ -1,18 +1,16 @@
 //! Looking keys up.
 
-use super::{Class, Entry, Keyspace, Typed, WrongType};
+use super::{Class, Entry, Expiry, Keyspace, Typed, WrongType};
 use crate::collections::Place;
 
 impl Keyspace {
     /// The place of a live key, or else the place for it.
     #[inline]
     pub(super) fn find(&mut self, key: &[u8]) -> Result<Place, Place> {
+        self.effects.pending.read(key);
         let entries = &self.db().entries;
         match entries.find(key) {
-            Ok(place) if entries.at(place).has_expired(self.now) => {
-                self.expire(place);
-                self.db().entries.find(key)
-            }
+            Ok(place) if entries.at(place).has_expired(self.now) => self.find_expired(key, place),
             found => found,
         }
     }
@@ -63,7 +61,10 @@ impl Keyspace {
     /// Looks a key up with no effect at all, so that several can be borrowed at once. A command first
     /// calls [`Self::get`] on each.
     pub fn view(&self, key: &[u8]) -> Option<&Entry> {
-        self.db().entries.get(key).filter(|entry| !entry.has_expired(self.now))
+        self.db()
+            .entries
+            .get(key)
+            .filter(|entry| !entry.has_expired(self.now) || self.expiry == Expiry::Ignore)
     }
 
     /// Reads a string.

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{Class, Entry, Keyspace, Millis, Typed};
+use super::{Class, Db, Entry, Keyspace, Millis, Typed};
 use crate::collections::{Item, Place};
 
 impl Keyspace {
@@ -19,6 +19,7 @@ impl Keyspace {
         let found = self.find(key);
         if let Ok(place) = found {
             let db = &mut self.dbs[self.selected];
+            db.preserve(place);
             let entry = db.entries.at_mut(place);
             entry.set_clock(self.eviction.touched(entry.clock(), self.now));
             let before = entry.deadline();
@@ -80,6 +81,7 @@ impl Keyspace {
     pub fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>) {
         let Ok(place) = self.visit(key) else { return };
         let db = &mut self.dbs[self.selected];
+        db.preserve(place);
         let entry = db.entries.at_mut(place).move_to(key, deadline);
         // The old entry no longer has the value to count out.
         db.boxed_bytes -= entry.boxed_bytes();
@@ -97,9 +99,13 @@ impl Keyspace {
     /// Empties a database. The caller tells those who follow its keys.
     pub fn flush(&mut self, db: usize) {
         let old = mem::take(&mut self.dbs[db]);
-        let bytes = old.heap_bytes();
-        self.reclaimer.free(old, bytes);
+        self.retire(old);
         self.effects.changes += 1;
+    }
+
+    /// Takes a snapshot's databases in place of its own, which must have been flushed.
+    pub fn adopt(&mut self, dbs: Vec<Db>) {
+        self.dbs.iter_mut().zip(dbs).for_each(|(own, db)| *own = db);
     }
 
     /// The caller tells those who follow their keys.

@@ -134,14 +134,19 @@ fn checksum(bytes: &[u8]) -> [u8; 8] {
 /// A key's value, then the version and a checksum.
 pub fn dump(entry: &Entry) -> Vec<u8> {
     let mut payload = vec![type_of(entry.kind())];
+    put_value(entry, &mut payload);
+    seal(payload)
+}
+
+#[inline]
+pub fn put_value(entry: &Entry, out: &mut Vec<u8>) {
     match entry.value() {
         Some(value) => {
             let mut cursor = Cursor::default();
-            while !cursor.step(value, &mut payload) {}
+            while !cursor.step(value, out) {}
         }
-        None => payload.put_string(entry.text().unwrap_or_default()),
+        None => out.put_string(entry.text().unwrap_or_default()),
     }
-    seal(payload)
 }
 
 /// Ends a payload with the version and a checksum.

@@ -12,8 +12,9 @@ use super::{
 use crate::{
     clock::Moment,
     commands::{self, OUT_OF_MEMORY, Outcome, Stop, flags::*},
+    keyspace::Expiry,
     resp::{Args, DoubleText, OwnedArgs, Protocol, Replies},
-    server::Server,
+    server::{self, Server},
 };
 
 const BUSY_SCRIPT: &str =
@@ -149,7 +150,7 @@ impl Call<'_> {
         });
         busy.has_written = self.has_written;
         let error = busy.error();
-        if server.serve_while_busy(error) {
+        if server.serve_while_busy(server::Busy { error, allowed: ALLOW_BUSY }) {
             return Some("ERR Script ended because the server is stopping.");
         }
         self.next_turn = server.clock + BUSY_TURN;
@@ -202,7 +203,11 @@ impl Call<'_> {
             }
             () => (command.is(DENYOOM) && server.is_full && must_fit).then_some(OUT_OF_MEMORY),
         };
-        if let Some(text) = refusal {
+        // A replayed script has run already, and one that has begun to write must finish.
+        let is_exempt = self.has_written || server.keys.expiry == Expiry::Ignore;
+        if let Some(text) =
+            refusal.or_else(|| server.refusal(command.flags).filter(|_| !is_exempt)).map(String::from)
+        {
             server.stats.commands[command.id].rejected += 1;
             return Err(text.into());
         }

@@ -13,7 +13,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::voter::{PROTOCOL_VERSION, driver::Door};
+use crate::{
+    persistence::{Event, Written},
+    replication::{Attempt, DialError, Joined},
+    voter::{PROTOCOL_VERSION, driver::Door},
+};
 
 /// A coordinator speaks at once. One that is slower than this is passed on by the `VOTER` command.
 const FIRST_WORD: Duration = Duration::from_millis(20);
@@ -21,6 +25,9 @@ const FIRST_WORD: Duration = Duration::from_millis(20);
 pub enum Message {
     Client(net::TcpStream),
     Stop,
+    Log(Event),
+    Written(Written),
+    Dialed(Attempt, Result<Box<Joined>, DialError>),
 }
 
 /// Reaches the server from other threads.
@@ -39,7 +46,7 @@ impl Intercom {
         self.send(Message::Stop);
     }
 
-    fn send(&self, message: Message) {
+    pub(super) fn send(&self, message: Message) {
         if self.sender.send(message).is_ok() {
             let _ = self.waker.wake();
         }

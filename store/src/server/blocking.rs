@@ -138,11 +138,12 @@ impl Server {
     }
 
     fn try_again(&mut self, command: &'static Listed, args: Args<'_>, reply: &mut Replies) {
-        match self.execute(command, args, reply) {
+        match self.execute_alone(command, args, reply) {
             Err(Stop::Block(_)) => return,
             Err(Stop::Error(text)) => self.answer_error(&text, reply),
             Ok(()) => {}
         }
+        self.plain_replies = Some(1);
         self.stop_blocking(self.current);
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use super::{ClientKey, Ending, Server, input::TURN_OUTPUT};
+use super::{ClientKey, Ending, Peer, Server, input::TURN_OUTPUT};
 
 /// A client that takes nothing for this long is not reading.
 const NOT_READING: Duration = Duration::from_millis(50);
@@ -34,7 +34,11 @@ impl Server {
         let may_buffer = || {
             self.clock - client.out.moved_at >= NOT_READING && self.client_bytes <= self.client_bytes_limit()
         };
-        client.is_waiting() || client.out.len() >= TURN_OUTPUT && !may_buffer()
+        match client.peer {
+            None => client.is_waiting() || client.out.len() >= TURN_OUTPUT && !may_buffer(),
+            Some(Peer::Primary) => self.busy.is_some(),
+            Some(Peer::Replica) => client.is_waiting(),
+        }
     }
 
     #[inline]
@@ -53,7 +57,7 @@ impl Server {
     pub(super) fn check_output_limit(&mut self, key: ClientKey) {
         let client = &mut self.clients[key];
         let len = client.out.len();
-        if len == 0 {
+        if len == 0 || client.peer.is_some() {
             client.over_since = None;
             return;
         }
@@ -77,10 +81,9 @@ impl Server {
         if self.client_bytes <= if thoroughly { limit } else { limit.saturating_mul(2) } {
             return;
         }
-        let sheddable = self
-            .clients
-            .iter()
-            .filter(|(_, client)| !client.no_evict && client.waiting_bytes() >= LEAST_TO_SHED);
+        let sheddable = self.clients.iter().filter(|(_, client)| {
+            !client.no_evict && client.peer.is_none() && client.waiting_bytes() >= LEAST_TO_SHED
+        });
         let quiet = sheddable.map(|(key, client)| {
             let quiet = self.clock - client.active_at;
             (Reverse(quiet >= STUCK), Reverse(quiet >= NOT_READING), Reverse(client.counted_bytes), key)
@@ -110,6 +113,9 @@ impl Server {
             let quiet = self.clock - client.active_at;
             let may_idle = client.is_subscribed()
                 || client.is_monitor
+                || client.peer.is_some()
+                || client.is_awaiting
+                || client.out.is_holding()
                 || client.blocked.is_some()
                 || client.postponed.is_some();
             if !timeout.is_zero() && quiet > timeout && !may_idle {

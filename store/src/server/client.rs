@@ -8,6 +8,7 @@ use super::{Tracking, blocking::Blocked, input::Input, outbox::Outbox, watch::Wa
 use crate::{
     clock::Moment,
     commands::{Listed, flags::Flags},
+    replication::Greeting,
     resp::OwnedArgs,
 };
 
@@ -22,6 +23,13 @@ pub enum Ending {
     Now,
     AfterReplies,
     ToVoter,
+}
+
+/// What the other end of a replication link is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Peer {
+    Primary,
+    Replica,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -67,6 +75,10 @@ pub struct Client {
     pub blocked: Option<Box<Blocked>>,
     /// A command that waits for a pause to end.
     pub postponed: Option<OwnedArgs>,
+    /// Whether the gate is to answer its command.
+    pub is_awaiting: bool,
+    pub greeting: Option<Box<Greeting>>,
+    pub peer: Option<Peer>,
     pub ending: Option<Ending>,
     pub input: Input,
     pub out: Outbox,
@@ -83,10 +95,11 @@ pub struct Client {
 
 impl Client {
     pub(super) fn new(id: i64, stream: TcpStream, authenticated: bool, now: Moment) -> std::io::Result<Self> {
+        let local_address = stream.local_addr()?;
         Ok(Self {
             id,
-            address: stream.peer_addr()?,
-            local_address: stream.local_addr()?,
+            address: stream.peer_addr().unwrap_or(local_address),
+            local_address,
             stream,
             name: Vec::new(),
             db: 0,
@@ -103,6 +116,9 @@ impl Client {
             tracking: None,
             blocked: None,
             postponed: None,
+            is_awaiting: false,
+            greeting: None,
+            peer: None,
             ending: None,
             input: Input::default(),
             out: Outbox::default(),
@@ -122,7 +138,7 @@ impl Client {
     /// Whether its next command must wait.
     #[inline]
     pub(super) fn is_waiting(&self) -> bool {
-        self.blocked.is_some() || self.postponed.is_some() || self.ending.is_some()
+        self.blocked.is_some() || self.postponed.is_some() || self.is_awaiting || self.ending.is_some()
     }
 
     pub fn descriptor(&self) -> i32 {

@@ -5,8 +5,8 @@ use std::mem;
 use super::{Ending, ReplyMode, Server};
 use crate::{
     clock::Moment,
-    commands::{self, Listed, OUT_OF_MEMORY, Outcome, Run, Stop, flags::*},
-    keyspace::Room,
+    commands::{self, Keys, Listed, OUT_OF_MEMORY, Outcome, Run, Stop, flags::*},
+    keyspace::{Records, Room},
     resp::{Args, OwnedArgs, Replies},
 };
 
@@ -16,6 +16,13 @@ pub struct Pause {
     pub until: Moment,
     /// Otherwise only writes wait.
     pub all: bool,
+}
+
+/// While a script runs long or the data loads, only commands with these flags run, and others get this error.
+#[derive(Clone, Copy)]
+pub struct Busy {
+    pub error: &'static str,
+    pub allowed: Flags,
 }
 
 impl Server {
@@ -44,6 +51,10 @@ impl Server {
 
         let client = &mut self.clients[self.current];
         client.last_command = command;
+        let is_plain = |it: &Listed| it.is(WRITE | READONLY | NESTS) || matches!(it.name, "multi" | "ping");
+        let is_plain = command.is_none_or(is_plain) && client.reply_mode == ReplyMode::On;
+        let answered = usize::from(reply.bytes().len() > start);
+        self.plain_replies = self.plain_replies.filter(|_| is_plain).map(|count| count + answered);
         if client.reply_mode != ReplyMode::On {
             reply.truncate(start);
             client.reply_mode = match client.reply_mode {
@@ -70,6 +81,7 @@ impl Server {
         let flags = self.flags_of(command);
         if self.pause.is_some_and(|pause| pause.all || flags & (WRITE | MAY_REPLICATE) != 0)
             && self.is_authenticated()
+            && !command.is(UNPAUSED)
         {
             self.client_mut().postponed = Some(args.from(0).collect());
             return;
@@ -87,7 +99,7 @@ impl Server {
         if !self.monitors.is_empty() {
             self.show_to_monitors(command, args, None);
         }
-        match self.execute(command, args, reply) {
+        match self.execute_alone(command, args, reply) {
             Ok(()) => {}
             Err(Stop::Error(text)) => self.answer_error(&text, reply),
             Err(Stop::Block(block)) => self.block(command, args, *block),
@@ -99,7 +111,7 @@ impl Server {
     fn flags_of(&self, command: &Listed) -> Flags {
         let queued = || self.client().transaction.as_ref().map_or(0, |transaction| transaction.flags);
         if command.is(NESTS) && command.is(UNQUEUED) {
-            queued() & (WRITE | MAY_REPLICATE | DENYOOM)
+            queued() & (WRITE | READONLY | MAY_REPLICATE | DENYOOM)
         } else {
             command.flags
         }
@@ -123,7 +135,14 @@ impl Server {
             return Err("ERR Replica can't interact with the keyspace".into());
         }
         if let Some(busy) = self.busy {
-            return if command.is(ALLOW_BUSY) { Ok(()) } else { Err(busy.into()) };
+            return if command.is(busy.allowed) && !command.is(NESTS) {
+                Ok(())
+            } else {
+                Err(busy.error.into())
+            };
+        }
+        if let Some(refusal) = self.refusal(flags) {
+            return Err(refusal.to_owned().into());
         }
         self.is_full = self.config.eviction.maxmemory > 0 && !self.make_room();
         if self.is_full && flags & DENYOOM != 0 {
@@ -172,7 +191,10 @@ impl Server {
         args: Args<'_>,
         reply: &mut Replies,
     ) -> Outcome {
-        match self.execute(command, args, reply) {
+        let outer = mem::replace(&mut self.is_nested, true);
+        let outcome = self.execute(command, args, reply);
+        self.is_nested = outer;
+        match outcome {
             Err(Stop::Block(block)) if block.null_string => reply.null(),
             Err(Stop::Block(_)) => reply.null_array(),
             outcome => return outcome,
@@ -180,19 +202,34 @@ impl Server {
         Ok(())
     }
 
+    /// Runs a command whose writes, however many, are to be replayed as one.
     #[inline]
-    pub(super) fn execute(
+    pub(super) fn execute_alone(
         &mut self,
         command: &'static Listed,
         args: Args<'_>,
         reply: &mut Replies,
     ) -> Outcome {
+        if self.busy.is_some() || !self.keys.is_recording() {
+            return self.execute(command, args, reply);
+        }
+        self.keys.effects.records.iter_mut().for_each(Records::begin_unit);
+        let outcome = self.execute(command, args, reply);
+        self.keys.effects.records.iter_mut().for_each(Records::end_unit);
+        outcome
+    }
+
+    #[inline]
+    fn execute(&mut self, command: &'static Listed, args: Args<'_>, reply: &mut Replies) -> Outcome {
         let (began, start, changes) = (self.clock, reply.bytes().len(), self.keys.effects.changes);
         let is_repeated = mem::take(&mut self.is_repeated);
         let outcome = match command.run {
             Run::Data(run) => run(&mut self.keys, args, reply),
             Run::Server(run) => {
                 let outcome = run(self, args, reply);
+                if self.keys.effects.changes != changes && !command.is(NESTS) && self.keys.is_recording() {
+                    self.keys.effects.pending.cover_all();
+                }
                 self.keys.effects.wanted = self.has_followers();
                 outcome
             }
@@ -203,6 +240,9 @@ impl Server {
         let effects = &mut self.keys.effects;
         if !mem::take(&mut effects.recorded) && effects.changes != changes && !command.is(NESTS) {
             effects.record(self.keys.selected, args.from(0));
+        }
+        if matches!(command.keys, Keys::None) && command.is(READONLY | WRITE) {
+            effects.pending.read_all();
         }
         self.pass_on_events();
         if self.tracker.clients > 0 && command.is(READONLY) && !command.is(NESTS) {

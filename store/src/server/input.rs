@@ -8,7 +8,7 @@ use rustix::{
     net::{RecvFlags, recv},
 };
 
-use super::{ClientKey, Ending, Server};
+use super::{ClientKey, Ending, Peer, Server};
 use crate::{
     clock::Moment,
     collections::{Hashed, prefetch},
@@ -33,6 +33,7 @@ pub struct Input {
     parser: Parser,
     /// Whether `bytes` may have a whole command.
     pub(super) has_commands: bool,
+    pub read_at: Moment,
     /// The socket may have more.
     pub(super) readable: bool,
     /// The socket's end is there to be read, and then has been.
@@ -43,6 +44,11 @@ pub struct Input {
 impl Input {
     pub fn len(&self) -> usize {
         self.bytes.len() - self.taken
+    }
+
+    /// For a connection of which another thread has read the start.
+    pub(super) fn begin_with(&mut self, bytes: Vec<u8>, now: Moment) {
+        *self = Self { bytes, has_commands: true, readable: true, read_at: now, ..Self::default() };
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
@@ -76,7 +82,8 @@ impl Server {
         work: impl FnOnce(&mut Self, &mut Replies) -> R,
     ) -> R {
         let client = &mut self.clients[key];
-        let protocol = client.out.tail.protocol;
+        let (protocol, db, from) = (client.out.tail.protocol, client.db, client.out.len());
+        let outer = (mem::take(&mut self.keys.effects.pending.needed), self.plain_replies.replace(0));
         let mut reply = mem::replace(&mut client.out.tail, Replies::new(protocol));
         let before = (mem::replace(&mut self.current, key), mem::replace(&mut self.keys.selected, client.db));
         (client.is_running, reply.may_share) = (true, true);
@@ -84,14 +91,21 @@ impl Server {
         let client = &mut self.clients[key];
         reply.raw(client.out.tail.bytes());
         (client.out.tail, client.db, client.is_running) = (reply, self.keys.selected, false);
+        let is_as_it_was = client.db == db && client.transaction.is_none() && client.blocked.is_none();
         (self.current, self.keys.selected) = before;
+        let needed = mem::replace(&mut self.keys.effects.pending.needed, outer.0);
+        let replies = mem::replace(&mut self.plain_replies, outer.1);
+        self.hold(key, from, needed, replies.filter(|_| is_as_it_was));
         self.schedule_flush(key);
         result
     }
 
     fn serve(&mut self, key: ClientKey) {
         if let Some(command) = self.clients[key].postponed.take_if(|_| self.pause.is_none()) {
-            self.as_client(key, |server, reply| server.dispatch(command.args(), reply));
+            self.as_client(key, |server, reply| {
+                server.check_lease();
+                server.dispatch(command.args(), reply)
+            });
         }
         let is_held = self.is_held(key);
         let input = &mut self.clients[key].input;
@@ -105,8 +119,10 @@ impl Server {
         let mut taken = input.taken;
         if input.has_commands && !is_held {
             let mut parser = mem::take(&mut input.parser);
-            taken += self
-                .as_client(key, |server, reply| server.run_commands(&mut parser, &mut bytes[taken..], reply));
+            taken += self.as_client(key, |server, reply| match server.client().peer {
+                Some(Peer::Primary) => server.apply_stream(&mut parser, &mut bytes[taken..]),
+                _ => server.run_commands(&mut parser, &mut bytes[taken..], reply),
+            });
             self.clients[key].input.parser = parser;
         }
         let input = &mut self.clients[key].input;
@@ -129,7 +145,8 @@ impl Server {
             Ok((count @ 1.., _)) => {
                 // A short read has emptied the socket, and more will bring a new event.
                 client.input.readable = bytes.len() == bytes.capacity() || client.input.hung_up;
-                (client.input.has_commands, client.active_at) = (true, self.clock);
+                (client.input.has_commands, client.input.read_at, client.active_at) =
+                    (true, self.clock, self.clock);
                 self.stats.input_bytes += count as u64;
             }
             Err(Errno::INTR) => {}
@@ -141,7 +158,7 @@ impl Server {
     /// Returns how much of `input` it has run.
     fn run_commands(&mut self, parser: &mut Parser, input: &mut [u8], reply: &mut Replies) -> usize {
         let (mut taken, output_limit) = (0, reply.len() + TURN_OUTPUT);
-        self.clock = Moment::now();
+        self.check_lease();
         while taken < TURN_INPUT {
             let (start, input) = (taken, &mut input[taken..]);
             match parser.parse(input) {
@@ -170,7 +187,7 @@ impl Server {
 
     /// Has the batch's keys fetched from memory side by side, instead of each in its turn.
     #[inline]
-    fn prefetch(&self, parser: &Parser, input: &[u8]) {
+    pub(super) fn prefetch(&self, parser: &Parser, input: &[u8]) {
         let (batch, entries) = (parser.batch(input), self.keys.db().entries());
         if batch.len() < 2 || entries.tables() < 4 {
             return;
@@ -197,7 +214,7 @@ impl Server {
         let most =
             if self.trusts(client) { self.config.client_query_buffer_limit } else { MOST_UNAUTHENTICATED };
         let input = &client.input;
-        if input.len() + client.queued_bytes() > most {
+        if input.len() + client.queued_bytes() > most && client.peer != Some(Peer::Primary) {
             tracing::warn!(client = %client.address, "closing a client with over {most} bytes of commands waiting");
             self.clients[key]
                 .out

@@ -1,12 +1,16 @@
 //! How clients come and go.
 
-use std::{io::Write, net, time::Duration};
+use std::{
+    io::{self, Write},
+    net,
+    time::Duration,
+};
 
 use mio::{Interest, Token, net::TcpStream};
 use rustix::net::sockopt;
 use slotmap::Key;
 
-use super::{Client, ClientKey, Ending, ReplyMode, Server};
+use super::{Client, ClientKey, Ending, Peer, ReplyMode, Server};
 
 const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is enabled and no \
     password is set for the default user. In this mode connections are only accepted from the loopback interface. \
@@ -31,19 +35,34 @@ impl Server {
             let _ = sockopt::set_tcp_keepidle(&stream, Duration::from_secs(self.config.tcp_keepalive));
         }
         self.stats.connections += 1;
+        if let Err(cause) = self.register(stream, is_open) {
+            tracing::warn!("cannot serve a RESP connection: {cause}");
+        }
+    }
+
+    pub(super) fn register(&mut self, stream: net::TcpStream, authenticated: bool) -> io::Result<ClientKey> {
         self.stats.last_client_id += 1;
-        let Ok(client) =
-            Client::new(self.stats.last_client_id, TcpStream::from_std(stream), is_open, self.clock)
-        else {
-            return;
-        };
+        let client =
+            Client::new(self.stats.last_client_id, TcpStream::from_std(stream), authenticated, self.clock)?;
         let key = self.clients.insert(client);
         let (token, interest) =
             (Token(key.data().as_ffi() as usize), Interest::READABLE | Interest::WRITABLE);
-        if let Err(cause) = self.poll.registry().register(&mut self.clients[key].stream, token, interest) {
-            tracing::warn!("cannot serve a RESP connection: {cause}");
-            self.clients.remove(key);
-        }
+        let registered = self.poll.registry().register(&mut self.clients[key].stream, token, interest);
+        registered.inspect_err(|_| drop(self.clients.remove(key))).map(|()| key)
+    }
+
+    /// Runs commands that come from a file, as a client that has no connection.
+    pub(super) fn as_nobody<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None);
+        let client =
+            socket.and_then(|socket| Client::new(0, TcpStream::from_std(socket.into()), true, self.clock));
+        let key = self.clients.insert(client.map_err(|cause| cause.to_string())?);
+        let outcome = self.as_client(key, |server, _| work(server));
+        self.remove(key);
+        outcome
     }
 
     #[inline]
@@ -68,6 +87,14 @@ impl Server {
 
     /// Makes a client an ordinary one again.
     pub fn drop_roles(&mut self, key: ClientKey) {
+        match self.clients[key].peer {
+            Some(Peer::Primary) => self.drop_link("the connection has closed"),
+            Some(Peer::Replica) => self.detach_replica(key),
+            None => {}
+        }
+        if std::mem::take(&mut self.clients[key].is_awaiting) {
+            self.gate.waits.retain(|wait| wait.client != key);
+        }
         self.stop_blocking(key);
         self.unwatch(key);
         self.unsubscribe_from_all(key);

@@ -1,23 +1,31 @@
 //! The RESP server: one thread that owns the keyspace and every client, and so takes no lock.
 //!
 //! Each turn reads from the clients that have sent something, runs their commands in batches, does a slice
-//! of background work, and then writes to each client once.
+//! of background work, hands the turn's writes to the log and the replicas, and then writes to each client once.
 
 mod acceptor;
 mod blocking;
 mod buffers;
 mod client;
 mod dispatch;
+mod downstream;
 mod followers;
+mod gate;
 mod input;
 mod lifecycle;
 mod listeners;
+mod loading;
 mod notify;
 mod observe;
 mod outbox;
 mod output;
 mod pubsub;
+mod replay;
+mod roles;
+mod saving;
+mod shutdown;
 mod tracking;
+mod upstream;
 mod watch;
 
 use std::{
@@ -30,16 +38,25 @@ use std::{
 use mio::{Events, Poll, Token};
 use slotmap::{KeyData, SlotMap};
 
-use self::{acceptor::Message, blocking::Blocking, followers::Followers, pubsub::PubSub, tracking::Tracker};
+use self::{
+    acceptor::Message, blocking::Blocking, followers::Followers, gate::Gate, pubsub::PubSub,
+    roles::Replication, saving::Saving, tracking::Tracker,
+};
 pub use self::{
     acceptor::{Intercom, accept},
-    client::{Client, ClientKey, Ending, ReplyMode, Transaction},
-    dispatch::Pause,
+    client::{Client, ClientKey, Ending, Peer, ReplyMode, Transaction},
+    dispatch::{Busy, Pause},
+    downstream::Stage,
+    gate::Awaited,
     listeners::listen,
     notify::Notifications,
     observe::{SlowCommand, Stats},
     pubsub::Topic,
+    roles::Role,
+    saving::LogState,
+    shutdown::Shutdown,
     tracking::Tracking,
+    upstream::{Handover, Link},
 };
 use crate::{
     Config,
@@ -78,9 +95,20 @@ pub struct Server {
     pub slowlog: VecDeque<SlowCommand>,
     pub stats: Stats,
     pub pause: Option<Pause>,
-    /// Set while a script that has run too long lets other clients be told so.
-    busy: Option<&'static str>,
-    pub stopping: bool,
+    busy: Option<Busy>,
+    /// What other threads have sent meanwhile.
+    put_off: Vec<Message>,
+    pub is_loading: bool,
+    pub saving: Saving,
+    pub replication: Replication,
+    gate: Gate,
+    pub shutdown: Option<Shutdown>,
+    is_stopped: bool,
+    /// Whether the running command is part of a transaction, a script or a replay.
+    is_nested: bool,
+    /// How many replies the running client has been given, unless one of its commands concerned its connection.
+    plain_replies: Option<usize>,
+    intercom: Intercom,
     /// Read after every command, or run of fast ones.
     pub clock: Moment,
     /// Whether the client's next command is like the one that is about to run.
@@ -123,7 +151,16 @@ impl Server {
             stats: Stats::new(clock),
             pause: None,
             busy: None,
-            stopping: false,
+            put_off: Vec::new(),
+            is_loading: true,
+            saving: Saving::default(),
+            replication: Replication::new(&config, clock),
+            gate: Gate::default(),
+            shutdown: None,
+            is_stopped: false,
+            is_nested: false,
+            plain_replies: None,
+            intercom: intercom.clone(),
             clock,
             is_repeated: false,
             next_milli: clock,
@@ -146,6 +183,7 @@ impl Server {
     /// Passes the settings on to the parts that keep their own copy.
     pub fn apply_config(&mut self) {
         (self.keys.packing, self.keys.eviction) = (self.config.packing, self.config.eviction);
+        self.choose_expiry();
         self.slowlog.truncate(self.config.slowlog_max_len);
         self.has_background_work = true;
     }
@@ -160,29 +198,58 @@ impl Server {
 
     /// Serves until it is told to stop.
     pub fn run(&mut self) {
-        while !self.stopping {
-            let is_idle = self.runnable.is_empty() && !self.has_background_work;
-            let deadlines = [self.blocking.deadline(), self.pause.map(|pause| pause.until)];
-            let deadline = deadlines.into_iter().flatten().fold(self.next_upkeep, Moment::min);
-            self.wait(if is_idle { deadline - self.clock } else { Duration::ZERO });
+        while !self.is_stopped {
+            self.wait(self.patience());
             let began = self.clock;
             self.serve_runnable();
+            if self.is_stopped {
+                break;
+            }
             self.keep_time();
+            self.commit_and_save();
+            self.tend_replication();
+            self.release();
+            self.confirm_upstream();
             self.flush();
+            self.walk_on();
+            self.tend_shutdown();
             self.clock = Moment::now();
             self.stats.longest_turn = self.stats.longest_turn.max(self.clock - began);
         }
+        self.drop_replicas();
     }
 
-    /// For a script that has run too long: answers other clients, with `error` unless their command is
-    /// allowed while the server is busy. Says whether the server is to stop.
-    pub fn serve_while_busy(&mut self, error: &'static str) -> bool {
-        let before = (self.keys.now, self.busy.replace(error), self.keys.effects.recorded);
+    /// Closes the log and the connections. Freeing the keys may take seconds.
+    pub fn into_keys(self) -> Keyspace {
+        self.keys
+    }
+
+    /// How long there is nothing to do.
+    fn patience(&self) -> Duration {
+        let has_work = !self.runnable.is_empty() || self.has_background_work || !self.put_off.is_empty();
+        let deadlines = [self.blocking.deadline(), self.gate.deadline(), self.pause.map(|pause| pause.until)];
+        match self.saving.can_walk() {
+            _ if has_work || self.can_feed_more() => Duration::ZERO,
+            Some(true) => Duration::ZERO,
+            Some(false) => Duration::from_millis(1),
+            None if self.shutdown.is_some() => Duration::from_millis(1),
+            None => deadlines.into_iter().flatten().fold(self.next_upkeep, Moment::min) - self.clock,
+        }
+    }
+
+    /// Answers other clients in the middle of long work. Says whether the server is to stop.
+    pub fn serve_while_busy(&mut self, busy: Busy) -> bool {
+        let before = (
+            self.keys.now,
+            self.busy.replace(busy),
+            self.keys.effects.recorded,
+            mem::take(&mut self.is_nested),
+        );
         self.wait(Duration::ZERO);
         self.serve_runnable();
         self.flush();
-        (self.keys.now, self.busy, self.keys.effects.recorded) = before;
-        self.stopping
+        (self.keys.now, self.busy, self.keys.effects.recorded, self.is_nested) = before;
+        self.is_stopped
     }
 
     fn wait(&mut self, timeout: Duration) {
@@ -190,9 +257,12 @@ impl Server {
         // It fails only if a signal interrupts it.
         let _ = self.poll.poll(&mut events, Some(timeout));
         self.clock = Moment::now();
+        mem::take(&mut self.put_off).into_iter().for_each(|message| self.take_message(message));
         for event in &events {
             if event.token() == INTERCOM {
-                self.take_messages();
+                while let Ok(message) = self.messages.try_recv() {
+                    self.take_message(message);
+                }
                 continue;
             }
             let key = KeyData::from_ffi(event.token().0 as u64).into();
@@ -210,12 +280,14 @@ impl Server {
         self.events = Some(events);
     }
 
-    fn take_messages(&mut self) {
-        while let Ok(message) = self.messages.try_recv() {
-            match message {
-                Message::Client(stream) => self.admit(stream),
-                Message::Stop => self.stopping = true,
-            }
+    fn take_message(&mut self, message: Message) {
+        match message {
+            Message::Client(stream) => self.admit(stream),
+            Message::Stop => self.shut_down(Shutdown { is_forced: true, ..Shutdown::default() }),
+            message if self.busy.is_some() => self.put_off.push(message),
+            Message::Log(event) => self.handle_log_event(event),
+            Message::Written(written) => self.handle_written(written),
+            Message::Dialed(attempt, joined) => self.handle_dialed(&attempt, joined),
         }
     }
 

@@ -109,8 +109,9 @@ impl Server {
         let shown = if args.len() > LOGGED_WORDS { LOGGED_WORDS - 1 } else { args.len() };
         let mut words = OwnedArgs::default();
         for (at, word) in args.from(0).take(shown).enumerate() {
+            let follows = |name: &[u8]| at > 2 && args[at - 1].eq_ignore_ascii_case(name);
             let is_secret =
-                command.name == "config|set" && at > 2 && args[at - 1].eq_ignore_ascii_case(b"requirepass");
+                command.name == "config|set" && (follows(b"requirepass") || follows(b"masterauth"));
             match word.split_at_checked(LOGGED_BYTES) {
                 _ if is_secret => words.push(b"(redacted)"),
                 Some((start, rest @ [_, ..])) => {

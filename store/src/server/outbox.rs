@@ -7,12 +7,22 @@ use std::{
 
 use bytes::{Buf, Bytes};
 
-use crate::{clock::Moment, resp::Replies};
+use crate::{clock::Moment, keyspace::Batch, resp::Replies};
 
 const PIECES_PER_WRITE: usize = 64;
 
+/// What follows `from`, counted from the connection's start, waits for a batch.
+struct Hold {
+    from: usize,
+    batch: Batch,
+    /// How many replies that is, if errors could take their places.
+    replies: Option<usize>,
+}
+
 #[derive(Default)]
 pub struct Outbox {
+    holds: VecDeque<Hold>,
+    sent: usize,
     /// Each after its share of the memory, since a long message is shared by all who get it.
     pieces: VecDeque<(usize, Bytes)>,
     /// The length and the memory of the pieces.
@@ -37,6 +47,44 @@ impl Outbox {
 
     pub fn heap_bytes(&self) -> usize {
         self.shares + self.tail.heap_bytes()
+    }
+
+    #[inline]
+    pub fn is_holding(&self) -> bool {
+        !self.holds.is_empty()
+    }
+
+    /// Holds back all but the first `from` bytes that are here.
+    pub fn hold(&mut self, from: usize, batch: Batch, replies: Option<usize>) {
+        match self.holds.back_mut() {
+            Some(last) if last.batch >= batch => last.replies = last.replies.zip(replies).map(|(a, b)| a + b),
+            _ => self.holds.push_back(Hold { from: self.sent + from, batch, replies }),
+        }
+    }
+
+    /// Says whether that has freed anything.
+    pub fn release(&mut self, released: Batch) -> bool {
+        let freed = self.holds.partition_point(|hold| hold.batch <= released);
+        self.holds.drain(..freed).len() > 0
+    }
+
+    /// Drops what is held back, and says how many replies that was, if it can.
+    pub fn take_back(&mut self) -> Option<usize> {
+        let (mut kept, replies) = (self.free_len(), self.holds.drain(..).map(|hold| hold.replies).sum());
+        self.seal();
+        self.len = kept;
+        self.pieces.retain_mut(|(_, piece)| {
+            piece.truncate(kept);
+            kept -= piece.len();
+            !piece.is_empty()
+        });
+        self.shares = self.pieces.iter().map(|(share, _)| share).sum();
+        replies
+    }
+
+    #[inline]
+    fn free_len(&self) -> usize {
+        self.holds.front().map_or(self.len(), |hold| hold.from - self.sent)
     }
 
     pub fn push_shared(&mut self, message: Bytes, receivers: usize) {
@@ -71,20 +119,25 @@ impl Outbox {
 
     fn write_all_to(&mut self, socket: &mut impl Write) -> io::Result<()> {
         // Most often there are a few short replies, whose buffer is used again.
-        if self.len() == self.tail.bytes().len() && !self.is_empty() {
-            let written = socket.write(self.tail.bytes())?;
+        if self.len() == self.tail.bytes().len() && self.free_len() > 0 {
+            let written = socket.write(&self.tail.bytes()[..self.free_len()])?;
             if written == self.len() {
+                self.sent += written;
                 self.tail.clear();
                 return Ok(());
             }
             self.seal();
             self.advance(written);
         }
-        while !self.is_empty() {
-            if self.pieces.is_empty() {
+        while let mut free @ 1.. = self.free_len() {
+            if self.len < free {
                 self.seal();
             }
-            let pieces = self.pieces.iter().take(PIECES_PER_WRITE).map(|(_, piece)| IoSlice::new(piece));
+            let pieces = self.pieces.iter().take(PIECES_PER_WRITE).map(|(_, piece)| {
+                let part = &piece[..piece.len().min(free)];
+                free -= part.len();
+                IoSlice::new(part)
+            });
             let written = socket.write_vectored(&pieces.collect::<Vec<_>>())?;
             self.advance(written);
         }
@@ -92,7 +145,7 @@ impl Outbox {
     }
 
     fn advance(&mut self, mut written: usize) {
-        self.len -= written;
+        (self.len, self.sent) = (self.len - written, self.sent + written);
         while let Some((share, piece)) = self.pieces.front_mut() {
             if piece.len() > written {
                 return piece.advance(written);

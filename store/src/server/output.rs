@@ -48,7 +48,10 @@ impl Server {
         if client.ending.is_some() && client.out.is_empty() {
             return self.remove(key);
         }
-        if client.input.has_commands && !client.is_waiting() && client.out.len() < TURN_OUTPUT {
+        if client.input.has_commands
+            && !client.is_waiting()
+            && (client.out.len() < TURN_OUTPUT || client.peer.is_some())
+        {
             self.schedule(key);
         }
         self.count_buffers(key);

@@ -118,6 +118,11 @@ impl Client {
         self.call(command.split(' '))
     }
 
+    /// Runs commands with `; ` between them, none of which may fail.
+    pub fn run_all(&mut self, commands: &str) {
+        commands.split("; ").for_each(|command| assert!(!self.run(command).is_error(), "{command}"));
+    }
+
     pub fn call(&mut self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply {
         self.write(&encode(words)).unwrap();
         self.read()
@@ -156,6 +161,14 @@ impl Client {
             }
             _ => Reply::Leaf(kind, rest.to_vec()),
         })
+    }
+
+    /// Whether nothing has come that has not been read.
+    pub fn is_silent(&mut self) -> bool {
+        self.0.get_ref().set_nonblocking(true).unwrap();
+        let is_silent = self.0.fill_buf().is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock);
+        self.0.get_ref().set_nonblocking(false).unwrap();
+        is_silent
     }
 
     /// One field of `INFO`.

@@ -9,7 +9,7 @@ fn questions_about_missing_features_get_true_answers() {
     assert_eq!(client.run("ROLE"), "[master, :0, []]");
     assert_eq!(client.run("MODULE LIST"), "[]");
     assert_eq!(client.run("WAIT 0 0"), ":0");
-    assert_eq!(client.run("WAIT 1 0"), ":0");
+    assert_eq!(client.run("WAIT 1 10"), ":0");
     assert!(client.run("WAIT 0 -1").is_error());
     assert!(client.run("DEBUG SLEEP 0").to_string().contains("DEBUG command not allowed"));
 }

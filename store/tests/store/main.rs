@@ -11,6 +11,9 @@ mod memory;
 mod messages;
 #[cfg(feature = "outside")]
 mod outside;
+mod persistence;
+mod process;
+mod replication;
 mod sampling;
 mod scripts;
 mod streams;

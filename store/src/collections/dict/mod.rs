@@ -309,6 +309,11 @@ impl<T: Item> Dict<T> {
         })
     }
 
+    /// The items' keys and sizes must stay as they are.
+    pub fn table_mut(&mut self, table: usize) -> impl Iterator<Item = &mut T> {
+        self.tables[table].slots_mut().iter_mut().flatten()
+    }
+
     /// A table's items, from a random one round to the one before it.
     pub fn table_from_anywhere(&self, table: usize) -> impl Iterator<Item = &T> {
         let slots = self.tables[table].slots();

@@ -8,7 +8,7 @@ use crate::{
         Command, Outcome, SYNTAX, connection::checked_name, flags::*, parse, quote, subcommand_syntax,
     },
     resp::{Args, Replies, parse_integer},
-    server::{Client, ClientKey, Ending, Pause, ReplyMode, Server},
+    server::{Client, ClientKey, Ending, Pause, Peer, ReplyMode, Server},
 };
 
 const OWN: Flags = NOSCRIPT | ANY_TIME;
@@ -84,9 +84,11 @@ fn describe(server: &Server, key: ClientKey, command: &'static str) -> String {
     let tracking = client.tracking.as_deref();
     let flags = [
         ('O', client.is_monitor),
+        ('S', client.peer == Some(Peer::Replica)),
+        ('M', client.peer == Some(Peer::Primary)),
         ('P', client.is_subscribed()),
         ('x', client.transaction.is_some()),
-        ('b', client.blocked.is_some() || client.postponed.is_some()),
+        ('b', client.blocked.is_some() || client.postponed.is_some() || client.is_awaiting),
         ('t', tracking.is_some()),
         ('R', tracking.is_some_and(|tracking| tracking.is_redirect_broken)),
         ('B', tracking.is_some_and(|tracking| tracking.broadcast)),
@@ -130,9 +132,10 @@ type Filter<'a> = Box<dyn Fn(&Client) -> bool + 'a>;
 
 fn of_type(word: &[u8]) -> Outcome<Filter<'static>> {
     Ok(match parse::keyword(word).as_bytes() {
-        b"normal" => Box::new(|client| !client.is_subscribed()),
+        b"normal" => Box::new(|client| !client.is_subscribed() && client.peer.is_none()),
         b"pubsub" => Box::new(Client::is_subscribed),
-        b"master" | b"replica" | b"slave" => Box::new(|_| false),
+        b"master" => Box::new(|client| client.peer == Some(Peer::Primary)),
+        b"replica" | b"slave" => Box::new(|client| client.peer == Some(Peer::Replica)),
         _ => return Err(format!("ERR Unknown client type '{}'", quote(word)).into()),
     })
 }
@@ -242,7 +245,9 @@ fn pause(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
 }
 
 fn unpause(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
-    server.unpause();
+    if server.replication.handover.is_none() && server.shutdown.is_none() {
+        server.unpause();
+    }
     reply.ok();
     Ok(())
 }

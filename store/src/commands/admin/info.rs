@@ -5,13 +5,16 @@ use std::{
     time::SystemTime,
 };
 
-use super::ANY_TIME;
+use super::{
+    ANY_TIME,
+    durability::{persistence, replication},
+};
 use crate::{
     commands::{self, Command, Outcome},
     config::name_of,
     keyspace::Policy,
     resp::{Args, Replies},
-    server::{REDIS_VERSION, Server, Topic},
+    server::{Peer, REDIS_VERSION, Server, Topic},
 };
 
 pub const COMMANDS: &[Command] = &[Command::server("info", -1, ANY_TIME, info)];
@@ -32,10 +35,10 @@ const SECTIONS: [(&str, Section); 11] = [
     ("Keyspace", keyspace),
 ];
 
-struct Report(String);
+pub struct Report(String);
 
 impl Report {
-    fn add(&mut self, field: impl Display, value: impl Display) {
+    pub fn add(&mut self, field: impl Display, value: impl Display) {
         let _ = write!(self.0, "{field}:{value}\r\n");
     }
 
@@ -85,7 +88,7 @@ fn about_server(server: &Server, report: &mut Report) {
 
 fn clients(server: &Server, report: &mut Report) {
     let clients = || server.clients.values();
-    report.add("connected_clients", server.clients.len());
+    report.add("connected_clients", clients().filter(|client| client.peer != Some(Peer::Replica)).count());
     report.add("maxclients", server.config.max_clients);
     report
         .add("client_recent_max_input_buffer", clients().map(|client| client.input.len()).max().unwrap_or(0));
@@ -93,7 +96,8 @@ fn clients(server: &Server, report: &mut Report) {
         .add("client_recent_max_output_buffer", clients().map(|client| client.out.len()).max().unwrap_or(0));
     report.add(
         "blocked_clients",
-        server.blocking.clients + clients().filter(|client| client.postponed.is_some()).count(),
+        server.blocking.clients
+            + clients().filter(|client| client.postponed.is_some() || client.is_awaiting).count(),
     );
     report.add("tracking_clients", server.tracker.clients);
     report.add("clients_in_timeout_table", server.blocking.with_deadline());
@@ -124,13 +128,6 @@ fn memory(server: &Server, report: &mut Report) {
     report.add("lazyfreed_objects", server.keys.reclaimer.freed());
 }
 
-fn persistence(server: &Server, report: &mut Report) {
-    report.add("loading", 0);
-    report.add("rdb_changes_since_last_save", server.keys.effects.changes);
-    report.add("rdb_bgsave_in_progress", 0);
-    report.add("aof_enabled", 0);
-}
-
 fn stats(server: &Server, report: &mut Report) {
     let (stats, counts, [commands, input, output]) =
         (&server.stats, &server.keys.counts, server.stats.rates());
@@ -142,6 +139,9 @@ fn stats(server: &Server, report: &mut Report) {
     report.add("instantaneous_input_kbps", format_args!("{:.2}", input / 1024.0));
     report.add("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
     report.add("rejected_connections", stats.rejected_connections);
+    let syncs =
+        ["sync_full", "sync_partial_ok", "sync_partial_err"].into_iter().zip(server.replication.syncs);
+    syncs.for_each(|(field, count)| report.add(field, count));
     report.add("expired_keys", counts.expired);
     report.add("evicted_keys", counts.evicted);
     report.add("evicted_clients", stats.evicted_clients);
@@ -153,12 +153,6 @@ fn stats(server: &Server, report: &mut Report) {
     report.add("tracking_total_keys", server.tracker.keys());
     report.add("total_error_replies", stats.total_errors);
     report.add("longest_turn_usec", stats.longest_turn.as_micros());
-}
-
-fn replication(_: &Server, report: &mut Report) {
-    report.add("role", "master");
-    report.add("connected_slaves", 0);
-    report.add("master_repl_offset", 0);
 }
 
 fn cpu(_: &Server, report: &mut Report) {

@@ -4,8 +4,11 @@ pub mod absent;
 pub mod client;
 pub mod command;
 pub mod config;
+mod durability;
 pub mod info;
 pub mod memory;
+pub mod persistence;
+pub mod replication;
 pub mod server;
 mod tracking;
 

@@ -7,7 +7,7 @@ use crate::{
     commands::{Command, Keys, Outcome, SYNTAX, flags::*, parse, subcommand_syntax},
     keyspace::Keyspace,
     resp::{Args, Replies, parse_integer},
-    server::{Ending, Server},
+    server::{Awaited, Server, Shutdown},
 };
 
 pub const COMMANDS: &[Command] = &[
@@ -28,17 +28,29 @@ fn monitor(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
     Ok(())
 }
 
-fn shutdown(server: &mut Server, args: Args<'_>, _: &mut Replies) -> Outcome {
+fn shutdown(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    let mut shutdown = Shutdown::default();
     for option in args.from(1) {
         match parse::keyword(option).as_bytes() {
-            b"nosave" | b"now" | b"force" => {}
-            b"abort" => return Err("ERR No shutdown in progress.".into()),
-            b"save" => return Err("ERR Errors trying to SHUTDOWN: this server cannot save its keys".into()),
+            choice @ (b"save" | b"nosave") if shutdown.saves.is_none() => {
+                shutdown.saves = Some(choice == b"save")
+            }
+            b"now" => shutdown.is_hasty = true,
+            b"force" => shutdown.is_forced = true,
+            b"abort" if args.len() == 2 => {
+                return server
+                    .abort_shutdown()
+                    .then(|| reply.ok())
+                    .ok_or("ERR No shutdown in progress.".into());
+            }
             _ => return Err(SYNTAX.into()),
         }
     }
-    server.stopping = true;
-    server.end(server.current, Ending::AfterReplies);
+    if let Some(script) = server.scripting.busy.as_ref().filter(|_| shutdown.saves != Some(false)) {
+        return Err(script.error().into());
+    }
+    server.shut_down(shutdown);
+    server.wait_for(Awaited::Shutdown, None, reply);
     Ok(())
 }
 

@@ -36,8 +36,7 @@ fn records_rebuild_the_entries_and_the_groups() {
         primary.now += 1;
         run(&mut primary, step.split(' '));
     }
-    let records =
-        String::from_utf8(primary.effects.records.take().unwrap().commands.bytes().to_vec()).unwrap();
+    let records = String::from_utf8(primary.effects.records.take().unwrap().bytes().to_vec()).unwrap();
     // The first record selects the database.
     for record in records.split("\r\n*").skip(1) {
         run(&mut replica, record.lines().skip(2).step_by(2));
