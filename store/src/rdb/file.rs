@@ -27,7 +27,7 @@ pub struct Dataset {
 }
 
 /// What the keyspace that is to take the data looks like.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Plan {
     pub databases: usize,
     pub packing: Packing,
@@ -87,8 +87,9 @@ pub fn read_file(input: &mut impl BufRead, plan: &Plan) -> Result<Dataset, FileE
 }
 
 /// Reads only what the writer says about the file at its start.
-pub fn read_aux(input: &mut impl BufRead, plan: &Plan) -> Result<BTreeMap<String, Vec<u8>>, FileError> {
-    let mut file = File::new(input, plan);
+pub fn read_aux(input: &mut impl BufRead) -> Result<BTreeMap<String, Vec<u8>>, FileError> {
+    let plan = Plan::default();
+    let mut file = File::new(input, &plan);
     let mut read = || {
         file.header()?;
         while file.reader.byte()? == AUX {

@@ -6,8 +6,7 @@ use super::{opcodes::*, *};
 use crate::keyspace::{Eviction, Keyspace, Policy};
 
 pub fn plan() -> Plan {
-    let (packing, eviction) = Default::default();
-    Plan { databases: 16, packing, eviction, now: 1_800_000_000_000, size: None }
+    Plan { databases: 16, now: 1_800_000_000_000, ..Plan::default() }
 }
 
 pub fn file(body: &[u8]) -> Vec<u8> {

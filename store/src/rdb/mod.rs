@@ -7,6 +7,8 @@
 mod file;
 #[cfg(test)]
 mod file_tests;
+#[allow(dead_code)]
+pub mod foreign;
 mod listpack;
 mod load;
 mod load_stream;
