@@ -15,13 +15,13 @@ use std::{
 use tracing::level_filters::LevelFilter;
 
 pub use self::file::ConfigError;
-pub(crate) use self::values::name_of;
 use self::{
     directives::DIRECTIVES,
-    durability::{Persistence, Replication},
+    durability::Replication,
     foreign::{RENAMED, UNSUPPORTED},
     values::{OutputLimits, Share},
 };
+pub(crate) use self::{durability::Persistence, values::name_of};
 use crate::{
     failover::Address,
     keyspace::{Eviction, Packing},

@@ -3,11 +3,9 @@
 //! It writes version 10, which Redis 7.0 loads, and reads every encoding up to those of Redis 8.8 and Valkey
 //! 9.1. Input is never trusted: memory grows only with the bytes that have come.
 
-#[allow(dead_code)]
 mod file;
 #[cfg(test)]
 mod file_tests;
-#[allow(dead_code)]
 pub mod foreign;
 mod listpack;
 mod load;
@@ -25,7 +23,6 @@ use std::io;
 
 use crc_fast::{CrcAlgorithm, Digest};
 
-#[allow(unused_imports)]
 pub use self::file::{Dataset, FileError, Plan, read_file};
 pub use self::{
     load::load,

@@ -6,11 +6,15 @@ use super::{Server, acceptor::Message, dispatch::Busy, replay::Replay, saving::L
 use crate::{
     clock::{BootId, Moment},
     commands::{Stop, flags},
+    config::Persistence,
     failover::{DataId, RunId, Standing},
     journal::Journal,
     keyspace::Expiry,
     persistence::{Frame, Generation, Head, Keeper, LOG, Layout},
-    rdb::{self, Dataset, Plan},
+    rdb::{
+        self, Dataset, Plan,
+        foreign::{self, Source},
+    },
     replication::History,
 };
 
@@ -194,11 +198,22 @@ impl Server {
 
     /// Says whether they had any data.
     fn load_other_files(&mut self) -> Result<bool, String> {
-        let (path, plan) = (self.config.dir.join(&self.config.persistence.dump_name), self.plan());
-        let Ok(file) = File::open(path) else { return Ok(false) };
-        let dataset = rdb::read_file(&mut BufReader::new(file), &plan).map_err(|cause| cause.to_string())?;
-        let history = history_of(&dataset);
-        self.install(dataset)?;
+        let (Persistence { dump_name, redis_log_dir, redis_log_name, has_log, .. }, plan) =
+            (&self.config.persistence, self.plan());
+        let cannot = |cause: foreign::Error| format!("cannot load {cause}");
+        let found = foreign::find(&self.config.dir, dump_name, redis_log_dir, redis_log_name, *has_log);
+        let Some(source) = found.map_err(cannot)? else { return Ok(false) };
+        let is_dump = matches!(source, Source::Dump(_));
+        let (dataset, commands) = self.read_aside(|| source.open(&plan).map_err(cannot))?;
+        let history = dataset.as_ref().filter(|_| is_dump).and_then(history_of);
+        dataset.into_iter().try_for_each(|dataset| self.install(dataset))?;
+        let mut replay = Replay::default();
+        replay.is_strict = true;
+        let replayed = commands.replay(|args| {
+            self.answer_while_loading();
+            self.replay_command(&mut replay, args)
+        });
+        replayed.map_err(cannot)?;
         let has_data =
             self.keys.dbs().iter().any(|db| db.len() > 0) || self.scripting.libraries.iter().len() > 0;
         if has_data {
