@@ -31,5 +31,5 @@ mod token;
 pub use client::{Client, ClientBuilder};
 pub use error::Error;
 pub use locks::{DEFAULT_TTL, LockGuard, LockRequest};
-pub use report::{Holder, LockInfo, Status, Voter, VoterState, Waiter};
+pub use report::{Holder, LockInfo, Status, Store, StoreRole, Voter, VoterState, Waiter};
 pub use token::Token;

@@ -54,6 +54,48 @@ pub struct Status {
     pub problem: Option<String>,
     /// Every configured voter.
     pub voters: Vec<Voter>,
+    /// Every peer's store. A node without peers lists none.
+    pub stores: Vec<Store>,
+}
+
+/// One peer's store, as a node sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Store {
+    /// Where the node reaches it.
+    pub address: String,
+    /// What it is doing.
+    pub role: StoreRole,
+    /// How much of the primary's write stream it lacks, while it has a role.
+    pub lag_bytes: Option<u64>,
+}
+
+/// What a store is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StoreRole {
+    /// The node cannot reach it.
+    Unreachable,
+    /// It serves no keys until the sentinels have given it a role.
+    Waiting,
+    /// It takes writes.
+    Primary,
+    /// It has every acknowledged write, and may be promoted.
+    Replica,
+    /// It follows the primary, and is not in sync yet.
+    Syncing,
+}
+
+impl fmt::Display for StoreRole {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unreachable => "unreachable",
+            Self::Waiting => "waiting",
+            Self::Primary => "primary",
+            Self::Replica => "replica",
+            Self::Syncing => "syncing",
+        })
+    }
 }
 
 /// One voter, as a node sees it.
@@ -131,6 +173,19 @@ impl From<v1::Voter> for Voter {
     }
 }
 
+impl From<v1::Store> for Store {
+    fn from(store: v1::Store) -> Self {
+        let role = match store.role() {
+            v1::store::Role::Unspecified | v1::store::Role::Unreachable => StoreRole::Unreachable,
+            v1::store::Role::Waiting => StoreRole::Waiting,
+            v1::store::Role::Primary => StoreRole::Primary,
+            v1::store::Role::Replica => StoreRole::Replica,
+            v1::store::Role::Syncing => StoreRole::Syncing,
+        };
+        Self { address: store.address, role, lag_bytes: store.lag_bytes }
+    }
+}
+
 impl Status {
     pub(crate) fn new(endpoint: String, reply: v1::StatusReply) -> Self {
         Self {
@@ -140,6 +195,7 @@ impl Status {
             ready: reply.ready,
             problem: present(reply.problem),
             voters: reply.voters.into_iter().map(Voter::from).collect(),
+            stores: reply.stores.into_iter().map(Store::from).collect(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One node: its store, its coordinator and its two servers, started and stopped in order.
+//! One node: its store, its sentinel, its coordinator and its two servers, started and stopped in order.
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::Context;
 use futures_util::future::OptionFuture;
-use lockd_store::Store;
+use lockd_store::{
+    Store,
+    sentinel::{EMBEDDED_NAME, Sentinel},
+};
 use tokio::{
     net::{TcpListener, TcpSocket},
     task::JoinSet,
@@ -29,6 +32,7 @@ pub struct Node {
     locks: Locks,
     stop: CancellationToken,
     tasks: JoinSet<anyhow::Result<()>>,
+    sentinel: Option<Sentinel>,
     store: Option<Store>,
 }
 
@@ -36,9 +40,18 @@ impl Node {
     /// Starts to serve, on the current runtime. The node is ready once it has reached its voters.
     pub fn start(config: &Config) -> anyhow::Result<Self> {
         let (grpc, http) = (listen("gRPC", config.grpc)?, listen("HTTP", config.http)?);
-        let store = config.store.as_ref().map(Store::start).transpose()?;
+        // Locks do not wait for the keys to load.
+        let store = config.store.as_ref().map(Store::launch).transpose()?;
         let own = store.as_ref().map(|store| reachable(store.address()).to_string());
-        tracing::info!(grpc = %grpc.local_addr()?, http = %http.local_addr()?, resp = own, "listening");
+        let sentinel = config.sentinel.as_ref().map(Sentinel::start).transpose()?;
+        let stores = sentinel.as_ref().and_then(|sentinel| sentinel.observe(EMBEDDED_NAME));
+        tracing::info!(
+            grpc = %grpc.local_addr()?,
+            http = %http.local_addr()?,
+            resp = own,
+            sentinel = sentinel.as_ref().map(|sentinel| sentinel.address().to_string()),
+            "listening"
+        );
 
         let voters =
             config.voters.iter().filter_map(|voter| voter.as_ref().map(ToString::to_string).or(own.clone()));
@@ -53,9 +66,9 @@ impl Node {
             coordinator.await;
             Ok(())
         });
-        tasks.spawn(grpc::serve(grpc, locks.clone(), stop.clone()));
+        tasks.spawn(grpc::serve(grpc, locks.clone(), stores, stop.clone()));
         tasks.spawn(http::serve(http, locks.clone(), hosts, stop.clone()));
-        Ok(Self { locks, stop, tasks, store })
+        Ok(Self { locks, stop, tasks, sentinel, store })
     }
 
     /// Waits until the node can grant locks. Fails if its voters show that its settings are wrong.
@@ -63,14 +76,18 @@ impl Node {
         let mut health = self.locks.health();
         let fatal =
             |health: &crate::locks::Health| health.problem.clone().filter(|problem| problem.is_in_settings());
-        let health = health.wait_for(|health| health.ready || fatal(health).is_some()).await?;
+        let health = tokio::select! {
+            health = health.wait_for(|health| health.ready || fatal(health).is_some()) => health?,
+            Some(ended) = OptionFuture::from(self.store.as_ref().map(store_ended)) => return ended,
+        };
         fatal(&health).filter(|_| !health.ready).map_or(Ok(()), |problem| Err(problem.into()))
     }
 
-    /// Returns if a client has sent `SHUTDOWN` to the store, and fails if a part has ended by itself.
+    /// Returns if a client has sent `SHUTDOWN` to the store or the sentinel, and fails if a part has ended by itself.
     pub async fn ended(&mut self) -> anyhow::Result<()> {
         tokio::select! {
-            Some(()) = OptionFuture::from(self.store.as_ref().map(Store::stopped)) => Ok(()),
+            Some(ended) = OptionFuture::from(self.store.as_ref().map(store_ended)) => ended,
+            Some(()) = OptionFuture::from(self.sentinel.as_ref().map(Sentinel::stopped)) => Ok(()),
             Some(ended) = self.tasks.join_next() => {
                 ended??;
                 anyhow::bail!("a part of the node stopped by itself")
@@ -85,6 +102,11 @@ impl Node {
         let _ =
             tokio::time::timeout(FAREWELL, async { while self.tasks.join_next().await.is_some() {} }).await;
     }
+}
+
+async fn store_ended(store: &Store) -> anyhow::Result<()> {
+    store.stopped().await;
+    store.failure().map_or(Ok(()), |cause| Err(cause.into()))
 }
 
 fn listen(protocol: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {

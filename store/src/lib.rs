@@ -3,6 +3,7 @@
 //! [`Store::start`] runs one node on threads of its own. The [`voter`] module is public because a
 //! coordinator speaks its messages, and a simulator drives its state machine.
 
+mod authority;
 pub mod clock;
 mod collections;
 mod commands;
@@ -19,6 +20,7 @@ mod rdb;
 mod replication;
 mod resp;
 mod scripting;
+pub mod sentinel;
 mod server;
 pub mod voter;
 

@@ -3,6 +3,7 @@
 use std::{
     io,
     net::SocketAddr,
+    sync::{Arc, OnceLock},
     thread::{self, JoinHandle},
 };
 
@@ -47,12 +48,25 @@ const DAMAGE_ADVICE: &str = ". Move the file away and start again: a voter with 
 /// Scripts recurse on it.
 const SERVER_STACK: usize = 16 << 20;
 
+/// How loading the keys has ended.
+type Load = Arc<OnceLock<Result<(), String>>>;
+
+/// Ends the wait for the keys even if the server's thread unwinds.
+struct Loaded(Load);
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let _ = self.0.set(Err("the server's thread has failed".into()));
+    }
+}
+
 /// A running node. Dropping it stops the node, and waits until its journal is closed.
 pub struct Store {
     address: SocketAddr,
     server: Intercom,
     /// Never sent to: it is closed when the server ends.
     running: watch::Receiver<()>,
+    load: Load,
     threads: Vec<JoinHandle<()>>,
     _directory: Directory,
 }
@@ -60,6 +74,14 @@ pub struct Store {
 impl Store {
     /// Opens the data directory, and returns once the keys are loaded. The voter serves meanwhile.
     pub fn start(config: &Config) -> Result<Self, StartError> {
+        let store = Self::launch(config)?;
+        store.load.wait().clone().map_err(StartError::Keys)?;
+        Ok(store)
+    }
+
+    /// As [`Self::start`], but returns once the voter serves. If the keys cannot be loaded, the node stops,
+    /// and [`Self::failure`] says why.
+    pub fn launch(config: &Config) -> Result<Self, StartError> {
         let directory = Directory::claim(&config.dir)?;
         let listen = |(address, cause)| StartError::Listen { address, cause };
         let listeners = server::listen(&config.bind, config.port).map_err(listen)?;
@@ -72,15 +94,16 @@ impl Store {
         // The acceptor stops with the server, and the voter when both have dropped its door.
         let ((alive, running), (started, start), server_door) =
             (watch::channel(()), std::sync::mpsc::channel(), door.clone());
-        let (loaded, load) = std::sync::mpsc::channel();
+        let load = Arc::new(OnceLock::new());
+        let loaded = Loaded(load.clone());
         let serve = move || {
-            let _alive = alive;
+            let (_alive, loaded) = (alive, loaded);
             match Server::new(config, server_door) {
                 Ok((mut server, intercom)) => {
                     let _ = started.send(Ok(intercom));
                     let outcome = server.load();
                     let is_loaded = outcome.is_ok();
-                    let _ = loaded.send(outcome);
+                    let _ = loaded.0.set(outcome);
                     if is_loaded {
                         server.run();
                     }
@@ -105,11 +128,12 @@ impl Store {
             Ok((server, vec![serving, spawn("acceptor", accept)?, spawn("voter", voter.run())?]))
         };
         let (server, threads) = threads().map_err(StartError::Threads)?;
-        let store = Self { address, server, running, threads, _directory: directory };
-        load.recv()
-            .unwrap_or_else(|_| Err("the server's thread has failed".into()))
-            .map_err(StartError::Keys)?;
-        Ok(store)
+        Ok(Self { address, server, running, load, threads, _directory: directory })
+    }
+
+    /// Why the keys could not be loaded, if that has failed.
+    pub fn failure(&self) -> Option<StartError> {
+        self.load.get()?.clone().err().map(StartError::Keys)
     }
 
     /// Waits until a client has stopped the node with `SHUTDOWN`.

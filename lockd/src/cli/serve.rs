@@ -62,6 +62,11 @@ fn start_logging(level: Level) {
     };
     // Libraries' debugging output has every frame in it.
     let filter = Targets::new().with_target("lockd", level).with_default(level.min(LevelFilter::WARN));
-    let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
+    // openraft logs every call to a sentinel that is down.
+    let filter = filter.with_target("openraft", LevelFilter::OFF);
+    let format = tracing_subscriber::fmt::layer()
+        .log_internal_errors(false)
+        .with_target(false)
+        .with_writer(io::stderr);
     tracing_subscriber::registry().with(format.with_ansi(io::stderr().is_terminal())).with(filter).init();
 }

@@ -1,6 +1,6 @@
-//! `lockd status`: whether locks can be granted, and the state of each voter.
+//! `lockd status`: whether locks can be granted, and the state of each voter and store.
 
-use cache_sdk::{Status, Voter, VoterState};
+use cache_sdk::{Status, Store, Voter, VoterState};
 use serde_json::{Value, json};
 
 use super::{
@@ -37,7 +37,17 @@ fn to_text(status: &Status) -> String {
         .filter_map(|(label, fact)| Some(format!("{label:12}{}\n", output::harmless(fact?))));
     let voters =
         output::table(["VOTER", "STATE", "ID", "LOCKS", "WAITERS", "PROBLEM"], status.voters.iter().map(row));
-    format!("{}\n{voters}", facts.collect::<String>())
+    let mut text = format!("{}\n{voters}", facts.collect::<String>());
+    if !status.stores.is_empty() {
+        text += "\n\n";
+        text += &output::table(["STORE", "ROLE", "LAG"], status.stores.iter().map(store_row));
+    }
+    text
+}
+
+fn store_row(store: &Store) -> [String; 3] {
+    let lag = store.lag_bytes.map_or_else(|| "-".to_owned(), |bytes| format!("{bytes} B"));
+    [store.address.clone(), store.role.to_string(), lag]
 }
 
 fn row(voter: &Voter) -> [String; 6] {
@@ -64,6 +74,7 @@ fn to_json(status: &Status) -> Value {
             "problem": voter.problem,
         })
     };
+    let store = |store: &Store| json!({ "address": store.address, "role": store.role.to_string(), "lag_bytes": store.lag_bytes });
     json!({
         "endpoint": status.endpoint,
         "version": status.version,
@@ -71,5 +82,6 @@ fn to_json(status: &Status) -> Value {
         "ready": status.ready,
         "problem": status.problem,
         "voters": status.voters.iter().map(voter).collect::<Value>(),
+        "stores": status.stores.iter().map(store).collect::<Value>(),
     })
 }

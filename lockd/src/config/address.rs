@@ -7,11 +7,13 @@ use std::{
 };
 
 use http::uri::Authority;
+use lockd_store::failover;
 use serde::Deserialize;
 
-/// A node's HTTP and RESP ports are this far after its gRPC port, unless they are set apart.
+/// A node's HTTP, RESP and Sentinel ports are this far after its gRPC port, unless they are set apart.
 pub const HTTP_OFFSET: u16 = 1;
 pub const RESP_OFFSET: u16 = 2;
+pub const SENTINEL_OFFSET: u16 = 3;
 
 /// `HOST:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -65,30 +67,44 @@ impl From<SocketAddr> for Address {
     }
 }
 
+impl From<&Address> for failover::Address {
+    fn from(Address { host, port }: &Address) -> Self {
+        Self { host: host.trim_matches(['[', ']']).into(), port: *port }
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.host, self.port)
     }
 }
 
-/// `HOST:PORT`, or `HOST:PORT/RESP_PORT` for a node whose RESP port is set apart.
+/// `HOST:PORT`, or `HOST:PORT/RESP_PORT[/SENTINEL_PORT]` for a node whose other ports are set apart.
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub grpc: Address,
     pub resp: Address,
+    pub sentinel: Address,
 }
 
 impl FromStr for Peer {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let apart = text.rsplit_once('/').and_then(|(grpc, port)| Some((grpc, port.parse().ok()?)));
-        let grpc: Address = apart.map_or(text, |(grpc, _)| grpc).parse()?;
-        let resp = match apart {
-            Some((_, port)) => Address { port, ..grpc.clone() },
-            None => grpc.offset(RESP_OFFSET)?,
+        let (mut rest, mut ports) = (text, Vec::new());
+        while let Some((before, port)) = rest.rsplit_once('/')
+            && let Ok(port) = port.parse()
+            && ports.len() < 2
+        {
+            rest = before;
+            ports.insert(0, port);
+        }
+        let grpc: Address = rest.parse()?;
+        let apart = |place: usize, offset| match ports.get(place) {
+            Some(&port) => Ok(Address { port, ..grpc.clone() }),
+            None => grpc.offset(offset),
         };
-        Ok(Self { grpc, resp })
+        Ok(Self { resp: apart(0, RESP_OFFSET)?, sentinel: apart(1, SENTINEL_OFFSET)?, grpc })
     }
 }
 

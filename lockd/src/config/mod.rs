@@ -7,8 +7,9 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use lockd_proto::MAX_WAIT_MS;
+use lockd_store::sentinel::{self, SentinelConfig};
 
-use self::address::{Address, HTTP_OFFSET, Peer, RESP_OFFSET};
+use self::address::{Address, HTTP_OFFSET, Peer, RESP_OFFSET, SENTINEL_OFFSET};
 pub use self::settings::{Level, Settings};
 
 /// So many plain gRPC calls, and as many HTTP requests, may be under way on one node.
@@ -23,6 +24,8 @@ pub struct Config {
     pub host_names: Vec<String>,
     /// The embedded store, if there is one.
     pub store: Option<lockd_store::Config>,
+    /// The embedded sentinel, which a node with peers has.
+    pub sentinel: Option<SentinelConfig>,
     /// The RESP address of each voter. The embedded one has none until it listens.
     pub voters: Vec<Option<Address>>,
 }
@@ -51,18 +54,37 @@ impl Config {
             }
             (None, None) => vec![None],
         };
-        let store = if voters.contains(&None) {
+        let (store, sentinel) = if let Some(own) = voters.iter().position(Option::is_none) {
             let listen =
                 resolve(&apart(&settings.resp_listen, RESP_OFFSET).map_err(|cause| anyhow!(cause))?)?;
             let dir = settings.dir.clone().unwrap_or_else(|| "lockd-data".into());
             ensure!(!dir.as_os_str().is_empty(), "`dir` is empty; name a directory, or leave the key out");
-            Some(lockd_store::Config::new(listen, dir))
+            let mut store = lockd_store::Config::new(listen, dir.clone());
+            if let Some(peers) = &settings.peers {
+                store.join_peers((&peers.0[own].resp).into());
+            }
+            let embed = |peers: &[Peer]| {
+                let listen =
+                    apart(&settings.sentinel_listen, SENTINEL_OFFSET).map_err(|cause| anyhow!(cause))?;
+                let peer = |peer: &Peer| sentinel::Peer {
+                    store: (&peer.resp).into(),
+                    sentinel: (&peer.sentinel).into(),
+                };
+                anyhow::Ok(SentinelConfig::embedded(
+                    resolve(&listen)?,
+                    dir,
+                    peers.iter().map(peer).collect(),
+                    own,
+                ))
+            };
+            let sentinel = settings.peers.as_ref().map(|peers| &peers.0[..]).map(embed).transpose()?;
+            (Some(store), sentinel)
         } else {
-            None
+            (None, None)
         };
         let host_names =
             [&listen, &http].into_iter().chain(&settings.advertise).map(|own| own.host.clone()).collect();
-        Ok(Self { grpc, http: resolve(&http)?, host_names, store, voters })
+        Ok(Self { grpc, http: resolve(&http)?, host_names, store, sentinel, voters })
     }
 }
 

@@ -10,7 +10,7 @@ use super::address::{Address, List, Peer};
 #[derive(Clone, Debug, Default, clap::Args, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
-    /// The gRPC address. HTTP is on the next port, and RESP on the one after [default: 127.0.0.1:7400]
+    /// The gRPC address. HTTP, RESP and, with --peers, Sentinel are on the next three ports [default: 127.0.0.1:7400]
     #[arg(long, env = "LOCKD_LISTEN", value_name = "HOST:PORT")]
     pub listen: Option<Address>,
 
@@ -18,7 +18,8 @@ pub struct Settings {
     #[arg(long, env = "LOCKD_DIR")]
     pub dir: Option<PathBuf>,
 
-    /// All 3 or 5 nodes, this one included, the same on each. Add /PORT to one whose RESP port is set apart
+    /// All 3 or 5 nodes, this one included, the same on each. Add /RESP_PORT or /RESP_PORT/SENTINEL_PORT to one
+    /// whose ports are set apart
     #[arg(long, env = "LOCKD_PEERS", value_name = "HOST:PORT,...")]
     pub peers: Option<List<Peer>>,
 
@@ -39,6 +40,11 @@ pub struct Settings {
     #[arg(long, env = "LOCKD_RESP_LISTEN", value_name = "HOST:PORT")]
     #[serde(alias = "resp_listen")]
     pub resp_listen: Option<Address>,
+
+    /// Sets the Sentinel address apart
+    #[arg(long, env = "LOCKD_SENTINEL_LISTEN", value_name = "HOST:PORT")]
+    #[serde(alias = "sentinel_listen")]
+    pub sentinel_listen: Option<Address>,
 
     /// Threads for gRPC and HTTP; the store has its own [default: half the cores]
     #[arg(long, env = "LOCKD_THREADS", value_name = "N")]
@@ -86,6 +92,7 @@ impl Settings {
             voters: self.voters.or(file.voters),
             http_listen: self.http_listen.or(file.http_listen),
             resp_listen: self.resp_listen.or(file.resp_listen),
+            sentinel_listen: self.sentinel_listen.or(file.sentinel_listen),
             threads: self.threads.or(file.threads),
             log: self.log.or(file.log),
             config: None,

@@ -8,12 +8,13 @@ use lockd_proto::{
     MAX_BATCH,
     v1::{self, acquire_reply, locks_server, release_reply, renew_reply},
 };
+use lockd_store::sentinel::Observer;
 use tonic::{Request, Response, Result, Status, Streaming};
 
 use super::messages;
 use crate::locks::{Call, Error, Locks, Outcome, Session};
 
-pub struct Service(pub Locks);
+pub struct Service(pub Locks, pub Option<Observer>);
 
 #[tonic::async_trait]
 impl locks_server::Locks for Service {
@@ -62,7 +63,8 @@ impl locks_server::Locks for Service {
     }
 
     async fn status(&self, _: Request<v1::StatusRequest>) -> Result<Response<v1::StatusReply>> {
-        Ok(Response::new(messages::status(&self.0.health().borrow())))
+        let stores = self.1.as_ref().map(Observer::nodes).unwrap_or_default();
+        Ok(Response::new(messages::status(&self.0.health().borrow(), &stores)))
     }
 
     type BatchStream = BoxStream<'static, Result<v1::Replies>>;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use lockd_proto::v1::{self, reply, request, voter::State};
+use lockd_store::sentinel::{NodeState, Role};
 use lockd_store::voter::Ticket;
 use tonic::{Code, Status};
 
@@ -109,14 +110,27 @@ impl From<Listing> for v1::ListReply {
     }
 }
 
-pub fn status(health: &Health) -> v1::StatusReply {
+pub fn status(health: &Health, stores: &[NodeState]) -> v1::StatusReply {
     v1::StatusReply {
         version: env!("CARGO_PKG_VERSION").into(),
         deployment: health.deployment.map(|id| id.to_string()).unwrap_or_default(),
         ready: health.ready,
         problem: health.problem.as_ref().map(ToString::to_string).unwrap_or_default(),
         voters: health.voters.iter().map(voter).collect(),
+        stores: stores.iter().map(store).collect(),
     }
+}
+
+fn store(NodeState { address, role, lag }: &NodeState) -> v1::Store {
+    let role = match role {
+        Role::Unreachable => v1::store::Role::Unreachable,
+        Role::Waiting => v1::store::Role::Waiting,
+        Role::Primary => v1::store::Role::Primary,
+        Role::Replica => v1::store::Role::Replica,
+        Role::Syncing => v1::store::Role::Syncing,
+    };
+    let host = if address.host.contains(':') { format!("[{}]", address.host) } else { address.host.clone() };
+    v1::Store { address: format!("{host}:{}", address.port), role: role.into(), lag_bytes: *lag }
 }
 
 fn voter(VoterHealth { address, status }: &VoterHealth) -> v1::Voter {

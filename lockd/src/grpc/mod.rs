@@ -6,6 +6,7 @@ pub mod messages;
 use std::time::Duration;
 
 use lockd_proto::{DESCRIPTORS, WINDOW_BYTES, v1::locks_server::LocksServer};
+use lockd_store::sentinel::Observer;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Server, server::TcpIncoming};
@@ -22,7 +23,12 @@ use crate::{
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
 /// Serves until `stop` is cancelled and the calls under way are answered.
-pub async fn serve(listener: TcpListener, locks: Locks, stop: CancellationToken) -> anyhow::Result<()> {
+pub async fn serve(
+    listener: TcpListener,
+    locks: Locks,
+    stores: Option<Observer>,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -40,7 +46,7 @@ pub async fn serve(listener: TcpListener, locks: Locks, stop: CancellationToken)
         .http2_keepalive_timeout(Some(KEEPALIVE))
         .timeout(LONGEST_REQUEST)
         .layer(limits)
-        .add_service(LocksServer::new(Service(locks.clone())))
+        .add_service(LocksServer::new(Service(locks.clone(), stores)))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)

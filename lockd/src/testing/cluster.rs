@@ -184,6 +184,11 @@ impl Cluster {
         self.members[node].ports.address(2)
     }
 
+    /// A node's Sentinel address.
+    pub fn sentinel(&self, node: usize) -> SocketAddr {
+        self.members[node].ports.address(3)
+    }
+
     /// A node's data directory.
     pub fn dir(&self, node: usize) -> &Path {
         &self.members[node].dir

@@ -250,8 +250,9 @@ async fn status_shows_each_voter_and_fails_without_a_majority() {
     cluster.kill(0);
     eventually("the table shows one voter down and two up", async || {
         let (status, table) = bench.lockd(&["status", "--endpoints", &endpoints]).await;
+        let voters = table.split("STORE").next().unwrap_or_default();
         let count =
-            |state| table.lines().filter(|line| line.split_whitespace().nth(1) == Some(state)).count();
+            |state| voters.lines().filter(|line| line.split_whitespace().nth(1) == Some(state)).count();
         status == Some(0) && (count("unreachable"), count("voting")) == (1, 2)
     })
     .await;

@@ -10,6 +10,7 @@ mod grpc;
 mod http;
 #[cfg(feature = "outside")]
 mod outside;
+mod peers;
 mod restart;
 mod sdk;
 mod startup;

@@ -5,7 +5,7 @@ use std::{fs, io, path::Path};
 use super::{Config, Refusal, canonical, foreign::LISTS};
 use crate::resp::split_words;
 
-const DEEPEST_INCLUDE: usize = 16;
+pub const DEEPEST_INCLUDE: usize = 16;
 
 /// Why settings cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -19,12 +19,12 @@ pub enum ConfigError {
 }
 
 /// Comments may be in any encoding, so a file is taken as bytes.
-fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     let lines = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file).split(|&byte| byte == b'\n');
     lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'))
 }
 
-fn words(line: &[u8]) -> Result<Vec<String>, &'static str> {
+pub fn words(line: &[u8]) -> Result<Vec<String>, &'static str> {
     let (mut line, mut places) = (line.trim_ascii().to_vec(), Vec::new());
     if !line.starts_with(b"#") {
         split_words(&mut line, &mut places).map_err(|_| "a quote is not closed, or has no space after it")?;
@@ -69,7 +69,13 @@ impl Config {
     }
 
     /// No error shows a value, which may be a password.
-    fn take(&mut self, name: &str, values: &[String], place: &str, depth: usize) -> Result<(), ConfigError> {
+    pub(crate) fn take(
+        &mut self,
+        name: &str,
+        values: &[String],
+        place: &str,
+        depth: usize,
+    ) -> Result<(), ConfigError> {
         let (known, wrong) = (canonical(name), |cause: String| ConfigError::Directive(place.into(), cause));
         match values {
             [path] if known == "include" && depth < DEEPEST_INCLUDE => {

@@ -15,6 +15,7 @@ use std::{
 use tracing::level_filters::LevelFilter;
 
 pub use self::file::ConfigError;
+pub(crate) use self::file::{DEEPEST_INCLUDE, lines, words};
 use self::{
     directives::DIRECTIVES,
     durability::Replication,
@@ -145,7 +146,9 @@ impl Config {
     }
 
     /// Makes the node wait until an authority gives it a role, and tell its primary that it is at `own`.
+    /// Peers have no password, so protected mode would keep them from each other.
     pub fn join_peers(&mut self, own: Address) {
+        self.protected_mode = false;
         let replication = &mut self.replication;
         (replication.expects_order, replication.announce_host, replication.announce_port) =
             (true, own.host, own.port);

@@ -162,15 +162,26 @@ impl Judge {
         }
         let to = record.primary.address.clone();
         if to != self.primary || known.is_some_and(|known| known.epoch != record.epoch) {
-            let from = std::mem::replace(&mut self.primary, to.clone());
-            self.nodes.entry(to.clone()).or_insert_with(|| Sight::new(now));
-            self.nodes.values_mut().for_each(|sight| sight.moving_since = None);
-            self.accusers.clear();
-            (self.is_objectively_down, self.has_warned) = (false, false);
-            self.events.push_back(Event::Switched { from, to, epoch: record.epoch });
+            self.switch(now, to, record.epoch);
         }
         record.members.values().for_each(|address| self.watch(now, address));
         self.order = Some(order.clone());
+    }
+
+    /// The supposed primary follows another node. That counts only until there is a record.
+    pub fn redirect(&mut self, now: Moment, to: &Address) {
+        if self.order.is_none() && *to != self.primary && self.nodes.len() < MOST_NODES {
+            self.switch(now, to.clone(), Epoch::default());
+        }
+    }
+
+    fn switch(&mut self, now: Moment, to: Address, epoch: Epoch) {
+        let from = std::mem::replace(&mut self.primary, to.clone());
+        self.nodes.entry(to.clone()).or_insert_with(|| Sight::new(now));
+        self.nodes.values_mut().for_each(|sight| sight.moving_since = None);
+        self.accusers.clear();
+        (self.is_objectively_down, self.has_warned) = (false, false);
+        self.events.push_back(Event::Switched { from, to, epoch });
     }
 
     /// A node has answered a poll.

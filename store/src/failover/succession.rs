@@ -32,8 +32,11 @@ impl Candidates<'_> {
     /// Promotes whoever has the most, which may lack acknowledged writes.
     pub fn fullest(&self) -> Option<Step> {
         let is_at_home = |address: &Address| *address == self.record.primary.address;
+        // The primary itself is eligible only if it has moved to another address.
+        let has_moved = !self.nodes.iter().any(|(address, _)| is_at_home(address));
         let eligible = self.nodes.iter().filter(|(address, report)| {
-            report.data != self.record.primary.data && (report.priority != 0 || is_at_home(address))
+            (has_moved || report.data != self.record.primary.data)
+                && (report.priority != 0 || is_at_home(address))
         });
         let best = eligible.min_by_key(|(address, report)| {
             (Reverse((report.offset, report.keys)), !is_at_home(address), report.priority, report.data)

@@ -16,4 +16,5 @@ mod process;
 mod replication;
 mod sampling;
 mod scripts;
+mod sentinel;
 mod streams;

@@ -11,17 +11,17 @@ use tempfile::TempDir;
 
 use crate::harness::{Client, Node};
 
-fn here(path: &str) -> PathBuf {
+pub fn here(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
 /// Where `.ci/run` installs the clients.
-fn installed(path: &str) -> PathBuf {
+pub fn installed(path: &str) -> PathBuf {
     here("../target/clients").join(path)
 }
 
 /// A file of the public test data, which is kept outside the project.
-fn public(path: &str) -> PathBuf {
+pub fn public(path: &str) -> PathBuf {
     let root = env::var_os("LOCKD_TEST_DATA").expect("this test needs LOCKD_TEST_DATA, as .ci/run sets it");
     Path::new(&root).join(path)
 }

@@ -4,6 +4,7 @@ mod clients;
 mod differential;
 mod payloads;
 mod scripts;
+mod sentinel;
 mod table;
 
 use std::{

@@ -1,0 +1,171 @@
+//! A sentinel's port: one task for each connection, with bounded input and output.
+
+mod commands;
+mod describe;
+mod pubsub;
+mod sentinel;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+
+use self::pubsub::Subscriptions;
+use super::{link::MOST_MESSAGE, registry::Registry};
+use crate::{
+    clock::Moment,
+    resp::{Parser, Replies},
+};
+
+const PROTECTED: &str = "DENIED Redis Sentinel is running in protected mode because protected mode is enabled \
+    and no password is set. In this mode connections are only accepted from the loopback interface. Set a \
+    password with requirepass, or turn this off with 'protected-mode no' if the network is trusted.";
+/// A client that takes no bytes for this long is dropped.
+const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+const FLUSH_AT: usize = 64 << 10;
+
+/// What `CLIENT LIST` shows of a connection.
+struct Listed {
+    address: SocketAddr,
+    name: String,
+    since: Moment,
+}
+
+pub struct Server {
+    registry: Arc<Registry>,
+    started_at: Moment,
+    clients: Mutex<BTreeMap<u64, Listed>>,
+    accepted: AtomicU64,
+}
+
+struct Session {
+    server: Arc<Server>,
+    id: u64,
+    replies: Replies,
+    subscriptions: Subscriptions,
+    is_authenticated: bool,
+    is_closing: bool,
+}
+
+impl Server {
+    pub fn new(registry: Arc<Registry>) -> Self {
+        Self { registry, started_at: Moment::now(), clients: Mutex::default(), accepted: AtomicU64::new(0) }
+    }
+
+    pub async fn accept(self: Arc<Self>, listener: TcpListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, address)) => drop(tokio::spawn(self.clone().admit(stream, address))),
+                Err(cause) => {
+                    tracing::warn!("cannot accept a Sentinel connection: {cause}");
+                    // Most likely out of descriptors, which trying again at once would not help.
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    async fn admit(self: Arc<Self>, mut stream: TcpStream, address: SocketAddr) -> io::Result<()> {
+        let config = &self.registry.context.config.server;
+        let (is_open, is_local) = (config.requirepass.is_empty(), address.ip().to_canonical().is_loopback());
+        let refusal = if self.clients.lock().len() >= config.max_clients {
+            Some("ERR max number of clients reached")
+        } else {
+            (config.protected_mode && is_open && !is_local).then_some(PROTECTED)
+        };
+        if let Some(refusal) = refusal {
+            stream.write_all(format!("-{refusal}\r\n").as_bytes()).await?;
+            return part(stream).await;
+        }
+        stream.set_nodelay(true)?;
+        if config.tcp_keepalive > 0 {
+            let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(config.tcp_keepalive));
+            let _ = socket2::SockRef::from(&stream).set_tcp_keepalive(&keepalive);
+        }
+        let id = self.accepted.fetch_add(1, Ordering::Relaxed) + 1;
+        self.clients.lock().insert(id, Listed { address, name: String::new(), since: Moment::now() });
+        let (replies, subscriptions) = Default::default();
+        let mut session = Session {
+            server: self,
+            id,
+            replies,
+            subscriptions,
+            is_authenticated: is_open,
+            is_closing: false,
+        };
+        session.serve(&mut stream).await?;
+        part(stream).await
+    }
+}
+
+/// Closing with input unread would reset the connection, and could take the last reply with it.
+async fn part(mut stream: TcpStream) -> io::Result<()> {
+    stream.shutdown().await?;
+    timeout(Duration::from_millis(200), tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
+}
+
+impl Session {
+    async fn serve(&mut self, stream: &mut TcpStream) -> io::Result<()> {
+        let (mut input, mut parser) = (Vec::new(), Parser::default());
+        while !self.is_closing {
+            match parser.parse(&mut input) {
+                Ok(true) => {
+                    let mut taken = 0;
+                    for (args, end) in parser.batch(&input) {
+                        taken = end;
+                        if args.len() > 0 && !self.is_closing {
+                            self.run(&args.from(0).collect::<Vec<_>>()).await;
+                        }
+                        if self.replies.len() > FLUSH_AT {
+                            self.flush(stream).await?;
+                        }
+                    }
+                    input.drain(..taken);
+                }
+                Ok(false) if input.len() > MOST_MESSAGE => self.refuse("Protocol error: too big request"),
+                Ok(false) => {
+                    self.flush(stream).await?;
+                    input.reserve(1024);
+                    tokio::select! {
+                        read = stream.read_buf(&mut input) => self.is_closing = read? == 0,
+                        is_keeping_up = self.subscriptions.deliver(&mut self.replies) => {
+                            self.is_closing = !is_keeping_up;
+                        }
+                    }
+                }
+                Err(cause) => self.refuse(&cause.to_string()),
+            }
+        }
+        self.flush(stream).await
+    }
+
+    fn refuse(&mut self, cause: &str) {
+        self.replies.error(format!("ERR {cause}"));
+        self.is_closing = true;
+    }
+
+    async fn flush(&mut self, stream: &mut TcpStream) -> io::Result<()> {
+        timeout(WRITE_PATIENCE, stream.write_all(self.replies.bytes())).await??;
+        self.replies.clear();
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.server.clients.lock().remove(&self.id);
+    }
+}

@@ -1,0 +1,9 @@
+//! Sentinels and the nodes that they watch, as real processes.
+
+mod commands;
+mod config;
+pub mod deployment;
+mod failover;
+mod formation;
+pub mod process;
+mod relay;
