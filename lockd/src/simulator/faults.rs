@@ -59,7 +59,7 @@ impl World {
         let hosts = self.hosts();
         let (host, until) = (hosts[self.random.usize(..hosts.len())], self.now + self.span(2000 * MS));
         self.note(format_args!("FAULT {host:?} pauses until {until}"));
-        self.paused_until.entry(host).and_modify(|end| *end = until.max(*end)).or_insert(until);
+        self.agenda.pause(host, until);
     }
 
     /// Gives each node its own blind spot among the voters, one way or both, or cuts one off from clients.

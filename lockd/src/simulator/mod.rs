@@ -2,16 +2,19 @@
 //!
 //! A run has a storm of faults under contention. Then everything heals, and it demands progress and order.
 //! `SIM_SEEDS=100000` runs more seeds; `SIM_SEED=N` replays one and prints every event.
+//! [`failover`] does the same for the replication of the keys.
 
 mod checker;
 mod clients;
+mod failover;
 mod faults;
 mod network;
 mod nodes;
+mod seeds;
+mod time;
 mod voters;
+mod weather;
 mod world;
-
-use std::{env, panic, thread};
 
 use self::{
     clients::Job,
@@ -65,26 +68,10 @@ fn waiters_are_served_in_order_and_promptly(world: &mut World) {
 
 #[test]
 fn the_promises_hold_under_every_seed() {
-    let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    if let Some(seed) = number("SIM_SEED") {
-        run(seed, true);
+    let Some((seeds, grants)) = seeds::run_all("the_promises", SEEDS, |seed, trace| run(seed, trace).len())
+    else {
         return;
-    }
-    let seeds = number("SIM_SEEDS").unwrap_or(SEEDS);
-    let threads = thread::available_parallelism().map_or(1, usize::from);
-    let share = |first: usize| {
-        let grants = (first as u64..seeds).step_by(threads).map(|seed| {
-            match panic::catch_unwind(|| run(seed, false)) {
-                Ok(tokens) => tokens.len(),
-                Err(_) => panic!("replay with: SIM_SEED={seed} cargo test -p lockd --lib the_promises"),
-            }
-        });
-        grants.sum::<usize>()
     };
-    let grants: usize = thread::scope(|scope| {
-        let shares: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
-        shares.into_iter().map(|share| share.join().unwrap()).sum()
-    });
     assert!(grants as u64 > 20 * seeds, "only {grants} grants: the storms let too little happen");
 }
 

@@ -3,14 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use super::world::{Event, Host, MS, Time, World};
+use super::{
+    weather::Weather,
+    world::{Event, Host, MS, Time, World},
+};
 
-/// Chances are percentages, chosen anew for each run.
 pub struct Network {
-    loss: u8,
-    repeats: u8,
-    lateness: u8,
-    longest_delay: Time,
+    weather: Weather,
     /// Directions in which nothing passes.
     pub cuts: BTreeSet<(Host, Host)>,
     /// The node and the voter of each session, by its id.
@@ -27,12 +26,8 @@ pub struct Stream {
 
 impl Network {
     pub fn new(random: &mut fastrand::Rng) -> Self {
-        let mut one_of = |chances: [u8; 4]| chances[random.usize(..4)];
         Self {
-            loss: one_of([0, 0, 2, 10]),
-            repeats: one_of([0, 0, 5, 20]),
-            lateness: one_of([0, 5, 15, 35]),
-            longest_delay: random.u64(50..1500) * MS,
+            weather: Weather::new(random),
             cuts: BTreeSet::new(),
             sessions: Vec::new(),
             streams: Vec::new(),
@@ -41,27 +36,16 @@ impl Network {
 }
 
 impl World {
-    fn delay(&mut self, lateness: u8) -> Time {
-        let late =
-            if self.storming && self.chance(lateness) { self.span(self.network.longest_delay) } else { 0 };
-        late + self.random.u64(50..MS)
-    }
-
     pub fn is_cut(&self, from: Host, to: Host) -> bool {
         self.network.cuts.contains(&(from, to))
     }
 
     pub fn post(&mut self, from: Host, to: Host, event: Event) {
-        if self.is_cut(from, to) || self.storming && self.chance(self.network.loss) {
-            return;
+        if !self.is_cut(from, to) {
+            for delay in self.network.weather.fate(&mut self.random, self.storming) {
+                self.after(delay, to, event.clone());
+            }
         }
-        if self.storming && self.chance(self.network.repeats) {
-            let delay = self.delay(50);
-            self.after(delay, to, event.clone());
-        }
-        // In calm weather a connection keeps its order, which promptness may rely on.
-        let delay = if self.storming { self.delay(self.network.lateness) } else { MS / 2 };
-        self.after(delay, to, event);
     }
 
     pub fn open_stream(&mut self, client: usize, node: usize) -> usize {
@@ -90,14 +74,17 @@ impl World {
     }
 
     fn along(&mut self, stream: usize, way: usize, (from, to): (Host, Host), event: Event) {
-        let falls_silent = self.is_cut(from, to) || self.storming && self.chance(self.network.loss / 4);
-        let soonest = self.now + self.delay(self.network.lateness / 4);
+        let delay = self
+            .network
+            .weather
+            .in_stream(&mut self.random, self.storming)
+            .filter(|_| !self.is_cut(from, to));
         let arrival = &mut self.network.streams[stream].arrivals[way];
-        *arrival = arrival.filter(|_| !falls_silent).map(|last| last.max(soonest));
+        *arrival = arrival.zip(delay).map(|(last, delay)| last.max(self.now + delay));
         match (*arrival, &event) {
             (Some(arrival), _) => self.after(arrival - self.now, to, event),
             // Keep-alives notice in the end.
-            (None, Event::Close { .. }) => self.after(self.network.longest_delay + MS, to, event),
+            (None, Event::Close { .. }) => self.after(self.network.weather.longest_delay + MS, to, event),
             (None, _) => {}
         }
     }

@@ -1,18 +1,19 @@
-//! True time, the hosts' clocks, and the one queue of events that drives them all.
+//! The hosts that keep and use locks, and the events that drive them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use lockd_proto::v1::{Replies, Requests};
-use lockd_store::{
-    clock::Moment,
-    voter::{self, LeaseId, Request, SessionId},
+use lockd_store::voter::{self, LeaseId, Request, SessionId};
+
+pub use super::time::{Clock, MS, Time};
+use super::{
+    checker::Checker,
+    clients::Client,
+    network::Network,
+    nodes::Node,
+    time::{self, Agenda},
+    voters::VoterHost,
 };
-
-use super::{checker::Checker, clients::Client, network::Network, nodes::Node, voters::VoterHost};
-
-/// True time, in microseconds.
-pub type Time = u64;
-pub const MS: Time = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Host {
@@ -51,36 +52,6 @@ pub enum Event {
     },
 }
 
-/// A host's boot clock. Any two differ in rate by just under 1%, at most.
-#[derive(Clone, Copy)]
-pub struct Clock {
-    booted: Time,
-    per_million: u64,
-}
-
-impl Clock {
-    pub fn boot(now: Time, random: &mut fastrand::Rng) -> Self {
-        Self { booted: now, per_million: [995_100, 1_000_000, 1_004_900][random.usize(..3)] }
-    }
-
-    pub fn read(self, now: Time) -> u64 {
-        (now - self.booted) * self.per_million / 1_000_000
-    }
-
-    pub fn moment(self, now: Time) -> Moment {
-        Moment::BOOT + Duration::from_micros(self.read(now))
-    }
-
-    /// The first true time at which it reads so much.
-    pub fn when(self, reading: u64) -> Time {
-        self.booted + (reading * 1_000_000).div_ceil(self.per_million)
-    }
-
-    pub fn when_moment(self, moment: Moment) -> Time {
-        self.when((moment - Moment::BOOT).as_micros() as u64)
-    }
-}
-
 pub struct World {
     pub now: Time,
     pub random: fastrand::Rng,
@@ -93,10 +64,8 @@ pub struct World {
     /// Whom each voter has woken, in order.
     pub woken: BTreeMap<usize, Vec<LeaseId>>,
     pub storming: bool,
-    pub paused_until: BTreeMap<Host, Time>,
+    pub agenda: Agenda<Host, Event>,
     alarms: BTreeMap<Host, Time>,
-    events: BTreeMap<(Time, u64), (Host, Event)>,
-    scheduled: u64,
     trace: bool,
 }
 
@@ -114,10 +83,8 @@ impl World {
             checker: Checker::default(),
             woken: BTreeMap::new(),
             storming: true,
-            paused_until: BTreeMap::new(),
+            agenda: Agenda::new(),
             alarms: BTreeMap::new(),
-            events: BTreeMap::new(),
-            scheduled: 0,
             trace,
             random,
         };
@@ -134,10 +101,8 @@ impl World {
         self.random.u8(..100) < percent
     }
 
-    /// Up to `most`, with every order of magnitude about as likely.
     pub fn span(&mut self, most: Time) -> Time {
-        let scale = most >> self.random.u32(..7);
-        self.random.u64(..=scale)
+        time::span(&mut self.random, most)
     }
 
     pub fn note(&self, what: std::fmt::Arguments<'_>) {
@@ -147,8 +112,7 @@ impl World {
     }
 
     pub fn after(&mut self, delay: Time, host: Host, event: Event) {
-        self.scheduled += 1;
-        self.events.insert((self.now + delay, self.scheduled), (host, event));
+        self.agenda.add(self.now + delay, host, event);
     }
 
     /// Has a host ticked at `due` or before.
@@ -161,14 +125,9 @@ impl World {
 
     pub fn run_for(&mut self, span: Time) {
         let end = self.now + span;
-        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end) {
-            let ((due, order), (host, event)) = next.remove_entry();
+        while let Some((due, host, event)) = self.agenda.next(end) {
             self.now = due;
-            match self.paused_until.get(&host) {
-                // Ahead of what comes later, and in its own order.
-                Some(&until) if until > due => drop(self.events.insert((until, order), (host, event))),
-                _ => self.deliver(host, event),
-            }
+            self.deliver(host, event);
         }
         self.now = end;
     }
