@@ -1,54 +1,90 @@
 //! Tests that need other programs. A missing one fails the test.
 
 mod clients;
+mod contents;
 mod differential;
+mod files;
 mod payloads;
 mod scripts;
 mod sentinel;
 mod table;
 
 use std::{
+    env,
     net::{SocketAddr, TcpListener},
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
 use tempfile::TempDir;
 
-use crate::harness::{Client, eventually};
+use crate::{
+    harness::{Client, eventually},
+    process::copy_dir,
+};
 
-/// A real Redis 7.0: `REDIS_7_0`, or else Debian's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Redis7,
+    Redis8,
+    Valkey,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Redis7, Self::Redis8, Self::Valkey];
+
+    /// The variable that names the program, where it is otherwise, and what its `INFO` says.
+    fn facts(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Redis7 => ("REDIS_7_0", "/usr/bin/redis-server", "redis_version:7.0."),
+            Self::Redis8 => ("REDIS_8_8", "../target/peers/redis/bin/redis-server", "redis_version:8.8."),
+            Self::Valkey => ("VALKEY_9_1", "../target/peers/valkey/bin/valkey-server", "valkey_version:9.1."),
+        }
+    }
+}
+
+/// A real Redis or Valkey.
 pub struct Redis {
     child: Child,
     address: SocketAddr,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Redis {
     pub fn start() -> Self {
-        let program = std::env::var("REDIS_7_0").unwrap_or_else(|_| "/usr/bin/redis-server".into());
+        Self::start_with(Kind::Redis7, "", None)
+    }
+
+    /// Starts it on a copy of `data`, and waits until it has loaded that.
+    pub fn start_with(kind: Kind, arguments: &str, data: Option<&Path>) -> Self {
+        let (variable, usual, version) = kind.facts();
+        let usual = clients::here(usual);
+        let program = env::var_os(variable).map_or(usual, PathBuf::from);
         // Another test may take the port between the probe and the start.
-        loop {
+        for _ in 0..10 {
             let (dir, address) =
                 (TempDir::new().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+            data.inspect(|data| copy_dir(data, dir.path()));
             let mut command = Command::new(&program);
             command.args(["--bind", "127.0.0.1", "--save", "", "--port", &address.port().to_string()]);
+            command.args(arguments.split_whitespace());
             let child = command.current_dir(dir.path()).stdout(Stdio::null()).spawn();
             let child =
-                child.unwrap_or_else(|cause| panic!("this test needs Redis 7.0 at {program}: {cause}"));
-            let mut redis = Self { child, address, _dir: dir };
+                child.unwrap_or_else(|cause| panic!("this test needs {variable} or {program:?}: {cause}"));
+            let mut redis = Self { child, address, dir };
             eventually("Redis listens", || {
                 Client::connect(address).is_ok() || redis.child.try_wait().unwrap().is_some()
             });
             if Client::connect(address)
                 .is_ok_and(|mut client| client.info("process_id") == redis.child.id().to_string())
             {
-                assert!(
-                    redis.client().info("redis_version").starts_with("7.0."),
-                    "{program} is not Redis 7.0"
-                );
+                let mut client = redis.client();
+                assert!(client.run("INFO server").text().contains(version), "{program:?} is not {version}");
+                eventually("Redis has loaded its data", || client.info("loading") == "0");
                 return redis;
             }
         }
+        panic!("{program:?} does not start with {arguments:?} on {data:?}");
     }
 
     pub fn client(&self) -> Client {

@@ -1,15 +1,17 @@
 //! Sends the same random commands, good and bad, to the store and to Redis 7.0, and compares the replies
-//! and the keyspace notifications. `DIFF_SEEDS=500` runs more seeds.
+//! and the keyspace notifications. Then [`copies`] has such commands replicated and logged.
+//! `DIFF_SEEDS=500` runs more seeds.
 
 mod bits;
 mod collections;
+mod copies;
 mod geo;
 mod grammar;
 mod streams;
 mod strings;
 
 use self::grammar::Vocabulary;
-use super::Redis;
+use super::{Kind, Redis};
 use crate::harness::{Client, Node, Reply};
 
 const SEEDS: u64 = 12;
@@ -81,6 +83,19 @@ impl Side {
 
 pub fn compare(family: &Family) {
     let seeds = std::env::var("DIFF_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    compare_replies(family, seeds);
+    for seed in 0..seeds.div_ceil(6) {
+        // Redis spends most of a sync waiting for its timers.
+        std::thread::scope(|scope| {
+            for kind in Kind::ALL {
+                scope.spawn(move || copies::from_redis(kind, family, seed));
+            }
+            copies::from_the_store(family, seed);
+        });
+    }
+}
+
+fn compare_replies(family: &Family, seeds: u64) {
     for seed in 0..seeds {
         let (node, redis, mut random) = (Node::start(""), Redis::start(), fastrand::Rng::with_seed(seed));
         let mut ours = Side::new(node.client(), node.client(), seed, family.setup);
