@@ -108,7 +108,15 @@ pub fn from_redis(kind: Kind, family: &Family, seed: u64) {
         Copies { family, seed, primary: primary.client(), replicas: [ours.client(), theirs.client()] };
     let address = format!("{} {}", primary.address.ip(), primary.address.port());
     copies.run(primary.client(), &address, |[_, ours, theirs], history| {
-        assert_same(ours, theirs, &format!("the replica of {kind:?}, {history}"));
+        let mut both = [contents(ours), contents(theirs)];
+        // Later versions cap the `ENTRIESREAD` that a client gives, but pass the command on as it came.
+        for held in both.iter_mut().flat_map(|side| side.values_mut()).filter(|_| kind != Kind::Redis7) {
+            *held =
+                held.lines().filter(|line| !line.starts_with("entries-read")).collect::<Vec<_>>().join("\n");
+        }
+        if let Some(difference) = difference(&both[0], &both[1]) {
+            panic!("the replica of {kind:?}, {history}\n{difference}");
+        }
     });
     assert_restart_keeps_all(&mut ours, &format!("the log of a replica of {kind:?}, seed {seed}"));
 }
