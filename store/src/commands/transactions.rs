@@ -62,6 +62,10 @@ fn exec(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
             server.answer_error("ERR MONITOR isn't allowed for DENY BLOCKING client", reply);
             continue;
         }
+        if let Some(refusal) = server.late_refusal(command.flags) {
+            server.answer_error(&refusal, reply);
+            continue;
+        }
         server.show_to_monitors(command, args.args(), None);
         if let Err(Stop::Error(text)) = server.execute_nested(command, args.args(), reply) {
             server.answer_error(&text, reply);

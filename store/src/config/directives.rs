@@ -72,6 +72,7 @@ pub const DIRECTIVES: &[Directive] = &[
         text,
         0..=INT
     )),
+    directive!("await-sentinels", FIXED, replication.expects_order, yes_or_no, shown),
     directive!("bind", FIXED, bind, text),
     directive!("busy-reply-threshold", LIVE, busy_reply_threshold, |text| number(text, 0..=i64::MAX)),
     Directive {

@@ -73,6 +73,11 @@ impl Persistence {
             && journal_bytes >= (base_bytes / 100).saturating_mul(self.rewrite_percentage).max(4096)
     }
 
+    /// Whether what is acknowledged survives a power cut.
+    pub fn is_durable(&self) -> bool {
+        self.has_log && self.fsync == Fsync::Always
+    }
+
     pub fn stops_on_error(&self) -> bool {
         self.stops_on_dump_error && !self.save.0.is_empty()
     }
@@ -84,7 +89,7 @@ pub struct Replication {
     pub primary: Option<Address>,
     pub user: String,
     pub password: String,
-    /// Whether the node takes no role before an authority has given it one.
+    /// Whether a node without `primary` takes no role before an authority has given it one.
     pub expects_order: bool,
     pub is_synchronous: bool,
     /// In milliseconds.
@@ -137,7 +142,7 @@ pub fn primary(text: &str) -> Parsed<Option<Address>> {
     match text.split_whitespace().collect::<Vec<_>>()[..] {
         [] => Ok(None),
         [no, one] if no.eq_ignore_ascii_case("no") && one.eq_ignore_ascii_case("one") => Ok(None),
-        [host, port] => Ok(Some(Address { host: host.into(), port: number(port, 1..=u16::MAX.into())? })),
+        [host, port] => Ok(Some(Address { host: host.into(), port: number(port, 0..=u16::MAX.into())? })),
         _ => Err("it takes a host and a port, with a space between them".into()),
     }
 }

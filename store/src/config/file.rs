@@ -136,6 +136,7 @@ impl Config {
         io::Write::write_all(&mut draft, &new)?;
         draft.as_file().set_permissions(fs::metadata(&path)?.permissions())?;
         draft.as_file().sync_all()?;
-        draft.persist(&path).map(drop).map_err(Into::into)
+        draft.persist(&path)?;
+        crate::directory::sync_parent(&path)
     }
 }

@@ -25,7 +25,7 @@ use self::{
 pub(crate) use self::{durability::Persistence, values::name_of};
 use crate::{
     failover::Address,
-    keyspace::{Eviction, Packing},
+    keyspace::{Eviction, Packing, Policy},
     server::Notifications,
 };
 
@@ -152,6 +152,16 @@ impl Config {
         let replication = &mut self.replication;
         (replication.expects_order, replication.announce_host, replication.announce_port) =
             (true, own.host, own.port);
+    }
+
+    /// Bounds the keys' memory. Past it, the least used of the keys that have a deadline are evicted.
+    pub fn bound_memory(&mut self, bytes: usize) {
+        (self.eviction.maxmemory, self.eviction.policy) = (bytes, Policy::VolatileLfu);
+    }
+
+    /// Whether replies wait for the disk and for the replicas in sync.
+    pub(crate) fn keeps_acknowledged_writes(&self) -> bool {
+        self.persistence.is_durable() && self.replication.is_synchronous
     }
 
     /// `name` must be [`canonical`].

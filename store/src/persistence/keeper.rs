@@ -3,7 +3,11 @@
 use std::{
     io,
     path::PathBuf,
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc::{self, RecvTimeoutError},
+    },
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -14,6 +18,8 @@ use super::{Draft, Frame, Generation, LOG, Layout};
 use crate::{failover::Offset, journal::Journal};
 
 const SYNC_EVERY: Duration = Duration::from_secs(1);
+/// With more bytes of frames waiting, the disk is not keeping up.
+const MOST_QUEUED: usize = 32 << 20;
 
 /// `appendfsync`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +76,7 @@ pub enum Event {
 pub struct Keeper {
     jobs: Option<mpsc::Sender<Job>>,
     sent: u64,
+    queued: Arc<AtomicUsize>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -79,8 +86,9 @@ impl Keeper {
         journal: Option<Journal>,
         report: impl Fn(Event) + Send + 'static,
     ) -> io::Result<Self> {
-        let (jobs, queue) = mpsc::channel();
+        let ((jobs, queue), queued) = (mpsc::channel(), Arc::<AtomicUsize>::default());
         let work = Work {
+            queued: queued.clone(),
             layout,
             journal,
             unbased: None,
@@ -94,11 +102,20 @@ impl Keeper {
             report,
         };
         let thread = thread::Builder::new().name("log".into()).spawn(move || work.run(&queue))?;
-        Ok(Self { jobs: Some(jobs), sent: 0, thread: Some(thread) })
+        Ok(Self { jobs: Some(jobs), sent: 0, queued, thread: Some(thread) })
+    }
+
+    /// Whether writers should wait before they add more.
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        self.queued.load(Relaxed) > MOST_QUEUED
     }
 
     /// Returns the job's number.
     pub fn send(&mut self, job: Job) -> u64 {
+        if let Job::Append(frame, _) = &job {
+            self.queued.fetch_add(frame.len(), Relaxed);
+        }
         self.jobs.iter().zip([job]).for_each(|(jobs, job)| drop(jobs.send(job)));
         self.sent += 1;
         self.sent
@@ -116,6 +133,7 @@ impl Drop for Keeper {
 type Syncing = ((u64, Offset), u64, JoinHandle<io::Result<()>>);
 
 struct Work<F> {
+    queued: Arc<AtomicUsize>,
     layout: Layout,
     journal: Option<Journal>,
     /// The frames of a generation that waits for its base.
@@ -166,6 +184,7 @@ impl<F: Fn(Event)> Work<F> {
     fn handle(&mut self, job: Job) -> io::Result<()> {
         match job {
             Job::Append(frame, offset) => {
+                self.queued.fetch_sub(frame.len(), Relaxed);
                 self.written.1 = offset;
                 self.append(frame)?;
             }
@@ -270,5 +289,26 @@ impl<F: Fn(Event)> Work<F> {
         }
         self.progress.safe = self.written.0;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_behind_only_while_many_bytes_wait_for_its_thread() {
+        let dir = tempfile::tempdir().unwrap();
+        let journal = Journal::open(&dir.path().join("log"), LOG, |_| Ok(())).unwrap();
+        // The thread stands still between the two reports of each event, until the test has taken both.
+        let (reports, reported) = mpsc::sync_channel(0);
+        let report = move |_| (0..2).for_each(|_| _ = reports.send(()));
+        let mut keeper = Keeper::start(Layout::open(dir.path()).unwrap(), Some(journal), report).unwrap();
+        keeper.send(Job::Sync);
+        reported.recv().unwrap();
+        keeper.send(Job::Append(vec![1; MOST_QUEUED + 1].into(), 1));
+        let while_stuck = keeper.is_behind();
+        (0..3).for_each(|_| reported.recv().unwrap());
+        assert_eq!((while_stuck, keeper.is_behind()), (true, false));
     }
 }

@@ -163,6 +163,10 @@ impl Call<'_> {
             Word::Text(text) if self.words.heap_bytes() + text.len() > most_bytes => {
                 self.flaw = Some("ERR not enough memory");
             }
+            // Neither the log nor a replica could read it back.
+            Word::Text(text) if text.len() > crate::resp::MOST_BULK => {
+                self.flaw = Some("ERR string exceeds maximum allowed size (proto-max-bulk-len)");
+            }
             Word::Text(text) => self.words.push(text),
             Word::Number(number) => self.words.push(DoubleText::new(number).as_ref()),
             Word::Other => {

@@ -138,7 +138,11 @@ impl Server {
     }
 
     fn try_again(&mut self, command: &'static Listed, args: Args<'_>, reply: &mut Replies) {
-        match self.execute_alone(command, args, reply) {
+        let outcome = match self.late_refusal(command.flags) {
+            Some(refusal) => Err(refusal.into()),
+            None => self.execute_alone(command, args, reply),
+        };
+        match outcome {
             Err(Stop::Block(_)) => return,
             Err(Stop::Error(text)) => self.answer_error(&text, reply),
             Ok(()) => {}

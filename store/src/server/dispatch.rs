@@ -272,7 +272,11 @@ impl Server {
         outcome
     }
 
+    /// Does nothing while a handover or a shutdown needs the pause.
     pub fn unpause(&mut self) {
+        if self.replication.handover.is_some() || self.shutdown.is_some() {
+            return;
+        }
         self.pause = None;
         let waiting = self.clients.iter().filter(|(_, client)| client.postponed.is_some());
         waiting.map(|(key, _)| key).collect::<Vec<_>>().into_iter().for_each(|key| self.schedule(key));

@@ -44,6 +44,8 @@ pub struct Gate {
     closed: VecDeque<Closed>,
     /// The clients with replies that are held back.
     held: Vec<ClientKey>,
+    /// Writers that are not read until the log has caught up. They still count as runnable.
+    pub(super) throttled: Vec<ClientKey>,
     pub(super) waits: Vec<Wait>,
     /// On a replica, how much of the stream is safe here.
     pub(super) stored: Option<Offset>,
@@ -88,6 +90,9 @@ impl Server {
                 self.gate.held.push(key);
             }
             out.hold(from, needed, replies);
+        } else if out.is_holding() {
+            // A command that blocks is answered from elsewhere, so the held replies can no longer be counted.
+            out.hold(from, 0, replies);
         }
     }
 
@@ -146,6 +151,9 @@ impl Server {
 
     /// Lets out the replies whose batches have become safe.
     pub(super) fn release(&mut self) {
+        if !self.saving.is_log_behind() {
+            self.runnable.extend(self.gate.throttled.drain(..));
+        }
         let is_logged = |closed: &Closed| closed.job <= self.saving.progress.safe;
         let replicated = match self.config.replication.is_synchronous {
             true => self.has_lease().then(|| self.replication.standing.in_sync.replicated()),

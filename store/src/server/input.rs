@@ -8,7 +8,7 @@ use rustix::{
     net::{RecvFlags, recv},
 };
 
-use super::{ClientKey, Ending, Peer, Server};
+use super::{ClientKey, Ending, Peer, ReplyMode, Server};
 use crate::{
     clock::Moment,
     collections::{Hashed, prefetch},
@@ -67,6 +67,15 @@ impl Server {
         for _ in 0..self.runnable.len() {
             let Some(key) = self.runnable.pop_front() else { break };
             let Some(client) = self.clients.get_mut(key) else { continue };
+            // Those who do not wait for replies could otherwise fill the memory with what the disk has yet to take.
+            let runs_ahead = || match client.peer {
+                Some(peer) => peer == Peer::Primary,
+                None => client.out.is_holding() || client.reply_mode == ReplyMode::Off,
+            };
+            if self.saving.is_log_behind() && runs_ahead() {
+                self.gate.throttled.push(key);
+                continue;
+            }
             client.is_runnable = false;
             if !client.is_running && client.ending.is_none() {
                 self.serve(key);

@@ -58,8 +58,10 @@ impl Server {
             .as_ref()
             .filter(|head| has_log && !is_imported && is_whole(head))
             .and_then(|it| it.data);
-        let (data, expects_order) =
-            (data.unwrap_or_else(DataId::random), self.config.replication.expects_order);
+        // A replica acknowledges nothing, and is found by the sentinels only once it has joined its primary.
+        let expects_order =
+            self.config.replication.expects_order && self.config.replication.primary.is_none();
+        let data = data.unwrap_or_else(DataId::random);
         self.replication.standing = Standing::new(Moment::now(), data, RunId::random(), order, expects_order);
         if has_log && !is_imported && past.journal.is_none() {
             layout.create().map_err(failure)?;
@@ -83,7 +85,9 @@ impl Server {
 
     /// No write may be acknowledged before the log has what was imported.
     fn write_first_base(&mut self) -> Result<(), String> {
-        while self.saving.log != LogState::On {
+        // Asked for, since none is begun unasked once a shutdown is under way.
+        self.saving.wants_base = true;
+        while self.config.persistence.has_log && self.saving.log != LogState::On {
             if self.saving.has_base_failed || matches!(self.saving.log, LogState::Failed(_)) {
                 return Err(format!("cannot write the keys' log in {}", self.config.dir.display()));
             }

@@ -217,6 +217,8 @@ impl Server {
             self.stats.longest_turn = self.stats.longest_turn.max(self.clock - began);
         }
         self.drop_replicas();
+        // Pings are not logged. Without their length, the replicas would be ahead at the next start.
+        self.log_head();
     }
 
     /// Closes the log and the connections. Freeing the keys may take seconds.

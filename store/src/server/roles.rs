@@ -16,7 +16,7 @@ use crate::{
     commands::{Outcome, flags::*},
     failover::{Address, DataId, Duty, Epoch, Order, Report, RunId, Standing},
     keyspace::{Expiry, Records},
-    persistence::{Fsync, Orders},
+    persistence::Orders,
     replication::{Backlog, History},
 };
 
@@ -136,6 +136,12 @@ impl Server {
         }
     }
 
+    /// Why a command that was let in before the role or the settings changed cannot run after all.
+    #[inline]
+    pub fn late_refusal(&self, flags: Flags) -> Option<String> {
+        if self.is_primary() { None } else { self.refusal(flags & WRITE).map(String::from) }
+    }
+
     /// Only a node that takes writes removes keys by itself.
     pub(super) fn choose_expiry(&mut self) {
         self.keys.expiry = match self.replication.role {
@@ -202,6 +208,10 @@ impl Server {
         self.set_role(Role::Primary);
         self.replication.history.continue_as(crate::replication::random_name());
         self.log_head();
+        // What it has applied as a replica may not be on its disk yet.
+        if self.keys.is_recording() {
+            self.keys.effects.pending.cover_all();
+        }
     }
 
     pub(super) fn follow(&mut self, address: Address, expected: Option<(Epoch, DataId)>) {
@@ -246,6 +256,8 @@ impl Server {
         let expects_order = old.duty() != Duty::Free;
         self.replication.standing =
             Standing::new(self.clock, DataId::random(), old.run(), old.order().cloned(), expects_order);
+        // The new standing learns of them as they come back.
+        self.drop_replicas();
         if expects_order {
             self.do_duty(self.replication.standing.duty());
         }
@@ -287,12 +299,11 @@ impl Server {
 
     pub fn report(&self) -> Report {
         let (replication, upstream) = (&self.replication, self.replication.upstream());
-        let persistence = &self.config.persistence;
         Report {
             order: replication.standing.order().cloned(),
             data: replication.standing.data(),
             run: replication.standing.run(),
-            is_durable: persistence.has_log && persistence.fsync == Fsync::Always,
+            is_durable: self.config.persistence.is_durable(),
             offset: replication.history.offset,
             keys: self.keys.dbs().iter().map(|db| db.len() as u64).sum(),
             priority: self.config.replication.priority,

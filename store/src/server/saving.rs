@@ -71,6 +71,11 @@ impl Saving {
         Some(!self.running.as_ref()?.walk.as_ref()?.is_held())
     }
 
+    #[inline]
+    pub(super) fn is_log_behind(&self) -> bool {
+        self.keeper.as_ref().is_some_and(Keeper::is_behind)
+    }
+
     pub fn is_dumping(&self) -> bool {
         self.wants_dump || self.running.as_ref().is_some_and(|running| running.dump.is_some())
     }
@@ -257,8 +262,8 @@ impl Server {
         match written.dump {
             Some(Ok(draft)) => {
                 let path = self.config.dir.join(&self.config.persistence.dump_name);
-                let erases_log = was_off && self.saving.log == LogState::Off;
-                self.saving.send(Job::Dump { draft, path, erases_log });
+                // A log that was turned on meanwhile has no files yet, since its base needs the next snapshot.
+                self.saving.send(Job::Dump { draft, path, erases_log: was_off });
             }
             Some(Err(cause)) => self.handle_dumped(Err(cause)),
             None => self.saving.running = None,

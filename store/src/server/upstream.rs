@@ -102,8 +102,11 @@ impl Server {
         if confirmed.0 == state && self.clock - confirmed.1 < CONFIRM_EVERY {
             return;
         }
-        *confirmed = (state, self.clock);
-        self.replication.standing.promise(Moment::now());
+        let (before, _) = mem::replace(confirmed, (state, self.clock));
+        // The primary dates its lease by when the confirmed bytes left, so a repeat gives it nothing.
+        if before.map(|(offset, _)| offset) != Some(stored) {
+            self.replication.standing.promise(Moment::now());
+        }
         let mut words = vec!["REPLCONF".into(), "ACK".into(), stored.to_string()];
         words.extend(self.synced_offset().into_iter().flat_map(|synced| ["FACK".into(), synced.to_string()]));
         self.push_to(key).bulks(words);

@@ -2,9 +2,11 @@
 
 use std::{fs, path::Path, thread, time::Duration};
 
+use lockd_store::{Config, Store};
+
 use crate::{
     harness::{Client, encode, eventually},
-    process::{Process, copy_dir},
+    process::{Process, copy_dir, own_address},
 };
 
 const LIBRARY: &str = "#!lua name=lib\nredis.register_function('seven', function() return 7 end)";
@@ -217,4 +219,34 @@ fn a_script_that_is_cut_short_by_a_shutdown_leaves_nothing() {
     node.stop();
     node.restart();
     assert_eq!(node.client().run("MGET before half"), "[1, nil]");
+}
+
+#[test]
+fn info_says_whether_the_settings_keep_acknowledged_writes() {
+    let node = Process::start("");
+    let mut client = node.client();
+    for (name, weak, strong) in [
+        ("appendonly", "no", "yes"),
+        ("appendfsync", "everysec", "always"),
+        ("repl-synchronous", "no", "yes"),
+    ] {
+        for (value, shown) in [(weak, "0"), (strong, "1")] {
+            client.run_all(&format!("CONFIG SET {name} {value}"));
+            assert_eq!(client.info("keeps_acknowledged_writes"), shown, "{name} {value}");
+        }
+    }
+}
+
+#[test]
+fn a_stop_while_a_dump_is_imported_ends_the_node_and_keeps_the_keys() {
+    let dir = tempfile::tempdir().unwrap();
+    let source = Process::start("--appendonly no");
+    source.client().run_all("SET kept 1; SAVE");
+    fs::copy(source.dir().join("dump.rdb"), dir.path().join("dump.rdb")).unwrap();
+    let config = Config::new(own_address(), dir.path().into());
+    let store = Store::launch(&config).unwrap();
+    let stopper = thread::spawn(|| drop(store));
+    eventually("it has stopped", || stopper.is_finished());
+    let store = Store::start(&config).unwrap();
+    assert_eq!(Client::connect(store.address()).unwrap().run("GET kept"), "1");
 }

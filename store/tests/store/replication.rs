@@ -248,3 +248,76 @@ fn failover_swaps_the_roles_under_writes_and_frees_blocked_clients() {
     assert_eq!(syncs(&replica), ["0", "1"]);
     assert!(primary.client().run("ROLE").to_string().starts_with("[slave, "));
 }
+
+#[test]
+fn a_primary_that_has_been_idle_restarts_without_a_new_snapshot() {
+    let (mut primary, replica) = pair("--repl-ping-replica-period 1 --save \"\"");
+    let offset = || primary.client().info("master_repl_offset");
+    let before = offset();
+    eventually("it has pinged", || offset() != before);
+    primary.client().run("CONFIG SET repl-ping-replica-period 3600");
+    catch_up(&replica, &primary);
+    primary.stop();
+    primary.restart();
+    catch_up(&replica, &primary);
+    assert_eq!(syncs(&primary), ["0", "1"]);
+}
+
+#[test]
+fn a_write_that_was_let_in_does_not_run_once_the_node_is_read_only() {
+    let (primary, replica) = pair("--replica-read-only no");
+    let (mut blocked, mut client) = (replica.client(), replica.client());
+    blocked.send("BLPOP list 0");
+    eventually("it waits", || client.info("blocked_clients") == "1");
+    client.run("CONFIG SET replica-read-only yes");
+    primary.client().run("RPUSH list item");
+    assert!(blocked.read().text().starts_with("READONLY"));
+
+    client.run_all(&format!("REPLICAOF NO ONE; MULTI; REPLICAOF {}; SET own 1", primary.words()));
+    assert!(client.run("EXEC").to_string().starts_with("[+OK, -READONLY"));
+    catch_up(&replica, &primary);
+    assert_eq!([client.run("GET own"), client.run("LLEN list")], ["nil", ":1"]);
+}
+
+#[test]
+fn replies_still_wait_for_a_replica_once_a_failed_log_is_turned_off() {
+    let (primary, replica) = pair("--repl-ack-timeout 60000 --save \"\"");
+    let mut client = primary.client();
+    primary.set_disk_full(true);
+    assert!(client.run("SET refused 1").is_error());
+    client.run("CONFIG SET appendonly no");
+    eventually("the replica is in sync", || client.info("in_sync_replicas") == "1");
+    assert_eq!(client.run("SET taken 1"), "+OK");
+    assert_eq!(replica.client().run("GET taken"), "1");
+}
+
+#[test]
+fn a_failed_log_leaves_no_client_waiting_for_a_reply_that_it_took_back() {
+    let (primary, replica) = pair("--repl-ack-timeout 60000");
+    let [mut client, mut other] = [(); 2].map(|()| primary.client());
+    let id = client.run("CLIENT ID").text();
+    replica.signal(Signal::STOP);
+    client.send("SET held 1");
+    eventually("the write has run", || other.info("cmdstat_set").starts_with("calls=2"));
+    client.send("BLPOP list 0");
+    eventually("it waits", || other.run(&format!("CLIENT UNBLOCK {id}")) == ":1");
+    primary.set_disk_full(true);
+    other.send("SET failing 1");
+    assert_eq!(client.try_read().unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+}
+
+#[test]
+fn writes_stay_paused_for_a_shutdown_when_a_failover_is_given_up() {
+    let (primary, replica) = pair("--repl-synchronous no --shutdown-timeout 600");
+    let [mut stopper, mut writer, mut other] = [(); 3].map(|()| primary.client());
+    replica.signal(Signal::STOP);
+    other.run_all("SET unconfirmed 1; FAILOVER");
+    stopper.send("SHUTDOWN");
+    eventually("it is stopping", || other.run("INFO commandstats").text().contains("cmdstat_shutdown"));
+    other.run_all("FAILOVER ABORT");
+    writer.send("SET late 1");
+    eventually("the write has come", || other.run("CLIENT LIST").text().contains("cmd=set"));
+    assert_eq!(other.run("GET late"), "nil");
+    other.run_all("SHUTDOWN ABORT");
+    assert_eq!(writer.read(), "+OK");
+}

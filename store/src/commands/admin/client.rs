@@ -245,9 +245,7 @@ fn pause(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
 }
 
 fn unpause(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
-    if server.replication.handover.is_none() && server.shutdown.is_none() {
-        server.unpause();
-    }
+    server.unpause();
     reply.ok();
     Ok(())
 }

@@ -20,6 +20,7 @@ pub fn persistence(server: &Server, report: &mut Report) {
     report.add("rdb_last_save_time", saving.dumped.0);
     report.add("rdb_last_bgsave_status", status(saving.has_dump_failed));
     report.add("rdb_saves", saving.dumps);
+    report.add("keeps_acknowledged_writes", u8::from(server.config.keeps_acknowledged_writes()));
     report.add("aof_enabled", u8::from(has_log));
     report.add("aof_rewrite_in_progress", u8::from(saving.is_rewriting() || is_starting));
     report.add("aof_rewrite_scheduled", u8::from(saving.wants_base));

@@ -1,10 +1,15 @@
 //! How sentinels come to be one authority, and stay one.
 
+use std::{net::TcpListener, path::Path};
+
 use super::{
     deployment::{Deployment, field, monitor, replica_of},
     process::Server,
 };
-use crate::harness::{Reply, eventually};
+use crate::{
+    harness::{Reply, eventually},
+    process::copy_dir,
+};
 
 #[test]
 fn sentinels_that_start_before_the_primary_or_are_pointed_at_a_replica_form_one_authority() {
@@ -104,4 +109,37 @@ fn passwords_guard_the_nodes_and_the_sentinels() {
     eventually("all vote", || field(&client.run("SENTINEL MASTER main"), "num-voters") == "3");
 
     Server::sentinel(&monitor(primary.port)).logs("cannot be polled: NOAUTH");
+}
+
+#[test]
+fn a_primary_that_awaits_its_sentinels_takes_no_write_before_they_speak() {
+    let mut site = Deployment::start(2, "await-sentinels yes");
+    site.nodes[0].comes_to("SET kept 1", "+OK");
+    site.sentinels.iter_mut().for_each(Server::kill);
+    site.nodes[0].wipe();
+    site.nodes[0].start();
+    eventually("it has loaded", || site.nodes[0].client().info("awaiting_authority") == "1");
+    assert!(site.nodes[0].run("SET lost 1").text().starts_with("LOADING"));
+    site.sentinels.iter_mut().for_each(Server::start);
+    site.nodes[0].comes_to("MGET kept lost", "[1, nil]");
+}
+
+#[test]
+fn the_sample_order_and_sentinel_directory_of_the_first_format_open() {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format-1-watched");
+    // The addresses in the files, where the sentinel will call. Another run of this test may hold them.
+    let _silent = [9917, 9918].map(|port| TcpListener::bind(("127.213.94.7", port)));
+    let mut node = Server::plan(false, "");
+    copy_dir(&sample.join("node"), &node.dir());
+    node.start();
+    eventually("it has loaded", || node.client().info("awaiting_authority") == "1");
+    assert_eq!(node.client().info("authority_id"), "5cc7a110c33b5547");
+
+    let mut sentinel = Server::plan(true, "sentinel monitor main 127.213.94.7 9917 1");
+    copy_dir(&sample.join("sentinel"), &sentinel.dir().join(format!("lockd-sentinel-{}", sentinel.port)));
+    sentinel.start();
+    assert_eq!(sentinel.run("SENTINEL MYID"), "099e0d1785312e14521514b6e571b696da7dc17b");
+    sentinel.comes_to_say("authority", "5cc7a110c33b5547");
+    sentinel.comes_to_say("authority-leader", "099e0d1785312e14521514b6e571b696da7dc17b");
+    assert_eq!(sentinel.says("down-after-milliseconds"), "45000");
 }

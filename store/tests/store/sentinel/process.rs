@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+    path::PathBuf,
     process::{Child, Command},
     thread,
 };
@@ -57,6 +58,10 @@ impl Server {
     pub fn configure(&self, directives: &str) {
         let own = format!("bind 127.0.0.1\nport {}\ndir {:?}", self.port, self.root.path().join("data"));
         fs::write(self.root.path().join("conf"), format!("{directives}\n{own}\n")).unwrap();
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        self.root.path().join("data")
     }
 
     pub fn conf(&self) -> String {
