@@ -4,6 +4,10 @@ use std::{
     io::{self, Write},
     net::{Shutdown, TcpStream},
     path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Release},
+    },
     thread,
     time::Duration,
 };
@@ -23,6 +27,8 @@ pub struct Receiver {
     pub opening: String,
     pub takes_mark: bool,
     pub timeout: Duration,
+    /// Set once the socket has taken all of it, and is free for the stream.
+    pub is_sent: Arc<AtomicBool>,
 }
 
 pub struct Sinks {
@@ -144,6 +150,7 @@ impl Transfer {
             self.send_all(&piece)?;
         }
         self.is_finished = true;
+        self.to.is_sent.store(true, Release);
         Ok(())
     }
 }

@@ -1,6 +1,14 @@
 //! The replicas of this node: how each joins the stream, is fed, and confirms what it has.
 
-use std::{io, os::fd::AsFd, time::Duration};
+use std::{
+    io,
+    os::fd::AsFd,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Acquire},
+    },
+    time::Duration,
+};
 
 use super::{ClientKey, Ending, ReplyMode, Server, client::Peer, roles::Role};
 use crate::{
@@ -19,11 +27,10 @@ const MOST_SPOOLED: u64 = 4 << 30;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
-    /// For the next snapshot. An old `SYNC` is not told where in the stream that is.
-    Waiting {
-        is_told: bool,
-    },
-    /// Another thread writes the snapshot to its socket, and the stream waits for its first confirmation.
+    /// For the next snapshot.
+    Waiting,
+    /// Another thread writes the snapshot to its socket. The stream waits for that, and after a snapshot that
+    /// ends with a mark also for the first confirmation.
     Filling,
     Online,
 }
@@ -35,6 +42,9 @@ pub struct Replica {
     greeting: Greeting,
     /// Its data's id, if it can be a member.
     member: Option<DataId>,
+    /// One that came with the old `SYNC` is not told where in the stream it is, and confirms nothing.
+    pub(super) knows_offsets: bool,
+    has_snapshot: Arc<AtomicBool>,
     spool: Spool,
     pub confirmed: Option<Offset>,
     pub synced: Option<Offset>,
@@ -108,7 +118,7 @@ impl Server {
         } else {
             replication.syncs[0] += 1;
             replication.syncs[2] += u64::from(asked.is_some());
-            Stage::Waiting { is_told: place.is_some() }
+            Stage::Waiting
         };
         let client = &mut self.clients[self.current];
         (client.peer, client.reply_mode) = (Some(Peer::Replica), ReplyMode::Off);
@@ -122,6 +132,8 @@ impl Server {
             stage,
             greeting,
             member,
+            knows_offsets: place.is_some(),
+            has_snapshot: Arc::default(),
             spool,
             confirmed: None,
             synced: None,
@@ -161,8 +173,7 @@ impl Server {
             }
             replication.standing.in_sync.handle_confirmation(data, offset);
         }
-        (replica.stage, replica.confirmed, replica.synced) = (Stage::Online, Some(offset), synced);
-        replica.heard_at = self.clock;
+        (replica.confirmed, replica.synced, replica.heard_at) = (Some(offset), synced, self.clock);
     }
 
     /// Has replicas run a command that changes no data.
@@ -181,7 +192,7 @@ impl Server {
         for replica in &mut replication.replicas {
             let out = &mut self.clients[replica.client].out;
             match replica.stage {
-                Stage::Waiting { .. } => {}
+                Stage::Waiting => {}
                 _ if replica.greeting.wants_only_snapshot => {}
                 Stage::Online if replica.spool.len() == 0 && out.len() < MOST_BUFFERED => {
                     out.tail.raw(commands)
@@ -198,7 +209,7 @@ impl Server {
     }
 
     fn is_ready_to_fill(&self, replica: &Replica) -> bool {
-        matches!(replica.stage, Stage::Waiting { .. }) && self.clients[replica.client].out.is_empty()
+        replica.stage == Stage::Waiting && self.clients[replica.client].out.is_empty()
     }
 
     pub(super) fn has_replica_to_fill(&self) -> bool {
@@ -213,14 +224,14 @@ impl Server {
             if self.is_ready_to_fill(replica)
                 && let Ok(socket) = self.clients[replica.client].stream.as_fd().try_clone_to_owned()
             {
-                let is_told = replica.stage == Stage::Waiting { is_told: true };
                 receivers.push(Receiver {
                     stream: socket.into(),
-                    opening: if is_told {
+                    opening: if replica.knows_offsets {
                         format!("+FULLRESYNC {} {}\r\n", history.id, history.offset)
                     } else {
                         String::new()
                     },
+                    is_sent: replica.has_snapshot.clone(),
                     takes_mark: replica.greeting.takes_mark,
                     timeout: Duration::from_secs(self.config.replication.timeout),
                 });
@@ -246,6 +257,12 @@ impl Server {
 
     fn tend_replica(&mut self, at: usize) -> io::Result<()> {
         let replica = &mut self.replication.replicas[at];
+        if replica.stage == Stage::Filling
+            && replica.has_snapshot.load(Acquire)
+            && (replica.confirmed.is_some() || !replica.greeting.takes_mark)
+        {
+            (replica.stage, replica.heard_at) = (Stage::Online, self.clock);
+        }
         let (out, silence) = (&mut self.clients[replica.client].out, self.clock - replica.heard_at);
         if replica.spool.disk_bytes() > MOST_SPOOLED
             && replica.spool.disk_bytes() - MOST_SPOOLED > self.keys.used_bytes() as u64
@@ -253,11 +270,11 @@ impl Server {
             return Err(io::Error::other("it has fallen too far behind"));
         }
         match replica.stage {
-            Stage::Waiting { .. } if silence >= Duration::from_secs(1) => {
+            Stage::Waiting if silence >= Duration::from_secs(1) => {
                 replica.heard_at = self.clock;
                 out.tail.raw(b"\n");
             }
-            Stage::Online if silence.as_secs() > self.config.replication.timeout => {
+            Stage::Online if replica.knows_offsets && silence.as_secs() > self.config.replication.timeout => {
                 return Err(io::Error::other("it has been silent for repl-timeout"));
             }
             Stage::Online => {

@@ -255,7 +255,8 @@ impl Server {
             Awaited::Synced { locally, replicas: wanted } => {
                 let (here, count) =
                     (has_it(self.synced_offset()), replicas.filter(|it| has_it(it.synced)).count());
-                let is_done = is_late || here >= locally && count >= wanted;
+                let is_in_vain = locally && !self.config.persistence.has_log;
+                let is_done = is_late || is_in_vain || here >= locally && count >= wanted;
                 if is_done {
                     reply.array(2);
                     [here.into(), count].into_iter().for_each(|count| reply.count(count));

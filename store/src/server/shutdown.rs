@@ -38,7 +38,8 @@ impl Server {
 
     pub(super) fn tend_shutdown(&mut self) {
         let Some(shutdown) = &mut self.shutdown else { return };
-        let mut online = self.replication.replicas.iter().filter(|replica| replica.stage == Stage::Online);
+        let mut online =
+            self.replication.replicas.iter().filter(|it| it.stage == Stage::Online && it.knows_offsets);
         let is_drained =
             !self.gate.is_holding() && online.all(|it| it.confirmed == Some(self.replication.history.offset));
         let is_late = self.clock - shutdown.began >= Duration::from_secs(self.config.shutdown_timeout);

@@ -238,11 +238,13 @@ fn info_says_whether_the_settings_keep_acknowledged_writes() {
 }
 
 #[test]
-fn a_stop_while_a_dump_is_imported_ends_the_node_and_keeps_the_keys() {
+fn a_stop_while_files_are_imported_ends_the_node_and_keeps_the_keys() {
     let dir = tempfile::tempdir().unwrap();
-    let source = Process::start("--appendonly no");
-    source.client().run_all("SET kept 1; SAVE");
-    fs::copy(source.dir().join("dump.rdb"), dir.path().join("dump.rdb")).unwrap();
+    // Only a slow start hears of a stop before it has written its first base.
+    let slow = "local function now() local time = redis.call('time') return time[1] + time[2] / 1e6 end \
+        local began = now() while now() < began + 0.3 do end";
+    let commands = [["EVAL", slow, "0"], ["SET", "kept", "1"]];
+    fs::write(dir.path().join("appendonly.aof"), commands.map(encode).concat()).unwrap();
     let config = Config::new(own_address(), dir.path().into());
     let store = Store::launch(&config).unwrap();
     let stopper = thread::spawn(|| drop(store));

@@ -10,7 +10,7 @@ use std::{
 use rustix::process::Signal;
 
 use crate::{
-    harness::{Client, encode, eventually},
+    harness::{Client, PATIENCE, encode, eventually},
     process::{Process, own_address},
 };
 
@@ -320,4 +320,41 @@ fn writes_stay_paused_for_a_shutdown_when_a_failover_is_given_up() {
     assert_eq!(other.run("GET late"), "nil");
     other.run_all("SHUTDOWN ABORT");
     assert_eq!(writer.read(), "+OK");
+}
+
+#[test]
+fn the_stream_follows_the_whole_snapshot_whenever_and_whether_a_tool_confirms() {
+    let primary = Process::start("--save \"\"");
+    let mut client = primary.client();
+    // It is more than the socket holds.
+    client.run("SETRANGE big 30000000 x");
+    for (round, request) in ["SYNC\r\n", "PSYNC ? -1\r\n"].into_iter().enumerate() {
+        let (mut stream, mut line) =
+            (BufReader::new(TcpStream::connect(primary.address).unwrap()), String::new());
+        stream.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.get_mut().write_all(request.as_bytes()).unwrap();
+        while !line.starts_with('$') {
+            line.clear();
+            assert!(stream.read_line(&mut line).unwrap() > 0);
+        }
+        if round == 1 {
+            stream.get_mut().write_all(b"REPLCONF ACK 7\r\n").unwrap();
+            eventually("it has confirmed", || client.run("INFO replication").text().contains(",offset=7,"));
+        }
+        client.run("SET later 1");
+        let mut snapshot = vec![0; line.trim()[1..].parse().unwrap()];
+        stream.read_exact(&mut snapshot).unwrap();
+        assert_eq!(snapshot[snapshot.len() - 9], 0xff, "the snapshot's last opcode");
+        assert!(stream.lines().any(|line| line.unwrap() == "later"));
+    }
+}
+
+#[test]
+fn a_wait_for_the_log_ends_when_the_log_is_turned_off() {
+    let node = Process::start("");
+    let [mut waiter, mut other] = [(); 2].map(|()| node.client());
+    waiter.send("WAITAOF 1 1 0");
+    eventually("it waits", || other.run("INFO commandstats").text().contains("cmdstat_waitaof"));
+    other.run("CONFIG SET appendonly no");
+    assert_eq!(waiter.read(), "[:0, :0]");
 }

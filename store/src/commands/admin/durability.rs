@@ -67,7 +67,7 @@ pub fn replication(server: &Server, report: &mut Report) {
     }
     for (number, replica) in server.listed_replicas().enumerate() {
         let state = match replica.stage {
-            Stage::Waiting { .. } => "wait_bgsave",
+            Stage::Waiting => "wait_bgsave",
             Stage::Filling => "send_bulk",
             Stage::Online => "online",
         };

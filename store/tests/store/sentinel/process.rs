@@ -64,6 +64,7 @@ impl Server {
         self.root.path().join("data")
     }
 
+    #[cfg(feature = "outside")]
     pub fn conf(&self) -> String {
         fs::read_to_string(self.root.path().join("conf")).unwrap()
     }
