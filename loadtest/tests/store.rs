@@ -13,7 +13,7 @@ fn compare(rows: &str, has_peers: bool) -> Vec<Value> {
     let trace: String = (0..1000).map(|read| format!("{}\n", read % 100)).collect();
     std::fs::write(dir.path().join("loop.keys"), trace).unwrap();
     let args = format!(
-        "compare store {rows} --keys 3000 --rounds 1 --seconds 0.5 --trace-seconds 0.1 --json --traces"
+        "compare store {rows} --keys 3000 --rounds 1 --seconds 0.5 --trace-seconds 0.1 --kills 1 --partitions 1 --json --traces"
     );
     let mut command = Command::new(env!("CARGO_BIN_EXE_loadtest"));
     command.args(args.split(' ')).arg(dir.path());
@@ -38,9 +38,14 @@ fn every_row_measures_the_store_and_none_claims_to_beat_a_missing_peer() {
         assert_eq!(row(name)["checks"][0]["verdict"], "not_measured");
     }
     assert!(figure("memory-ttl", "bytes_per_key") > 0.0);
-    for name in ["growth", "expiry", "unlink"] {
+    for name in ["growth", "expiry", "unlink", "snapshot-set"] {
         assert!(figure(name, "longest_ping_ms") > 0.0 && figure(name, "longest_turn_ms") > 0.0);
     }
+    for name in ["restart-dump", "restart-log", "sync"] {
+        assert!(figure(name, "keys_per_s") > 0.0);
+    }
+    assert!(figure("durable-pipelined", "ops_per_s") > 0.0 && figure("failover", "acknowledged") > 0.0);
+    assert_eq!(figure("failover", "lost"), 0.0);
     assert_eq!(figure("hit-rate-loop-allkeys-lru", "hit_percent"), 90.0);
 }
 

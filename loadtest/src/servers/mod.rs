@@ -10,6 +10,7 @@ pub use etcd::{Etcd, EtcdClient};
 use lockd::testing::{Cluster, Ports, Process, Program};
 use lockd_proto::WINDOW_BYTES;
 pub use redis::Redis;
+use lockd_store::sentinel::{Sentinel, SentinelConfig};
 use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
 
@@ -27,7 +28,10 @@ pub const STORE_SUBCOMMAND: &str = "lockd-store";
 pub async fn be_store(args: &[OsString]) -> Result<()> {
     let args: Vec<String> = args.iter().map(|arg| arg.to_string_lossy().into()).collect();
     lockd_store::prepare_process();
-    lockd_store::Store::start(&lockd_store::Config::from_args(&args)?)?.stopped().await;
+    match args.iter().any(|arg| arg == "--sentinel") {
+        true => Sentinel::start(&SentinelConfig::from_args(&args)?)?.stopped().await,
+        false => lockd_store::Store::start(&lockd_store::Config::from_args(&args)?)?.stopped().await,
+    }
     Ok(())
 }
 
@@ -51,14 +55,23 @@ pub fn channel(endpoint: &str) -> Result<Channel> {
 pub struct PeerNode {
     pub process: Process,
     ports: Ports,
-    _dir: TempDir,
+    command: Command,
+    dir: TempDir,
 }
 
 impl PeerNode {
     fn spawn(mut command: Command, ports: Ports) -> Result<Self> {
         let dir = TempDir::with_prefix("lockd-peer-")?;
         let process = Process::spawn(command.current_dir(&dir), &dir.path().join("log"))?;
-        Ok(Self { process, ports, _dir: dir })
+        Ok(Self { process, ports, command, dir })
+    }
+
+    /// Starts it again once it has ended, with these arguments after its own.
+    pub fn respawn(&mut self, more: &[String]) -> Result<()> {
+        let mut command = Command::new(self.command.get_program());
+        command.args(self.command.get_args()).args(more).current_dir(&self.dir);
+        self.process = Process::spawn(&mut command, &self.dir.path().join("log"))?;
+        Ok(())
     }
 
     /// Where clients connect.
@@ -79,6 +92,20 @@ pub fn resident_bytes(pid: u32) -> Result<u64> {
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
     let kib = line.and_then(|kib| kib.trim().parse::<u64>().ok());
     Ok(1024 * kib.with_context(|| format!("{path} gives no VmRSS: has the process ended?"))?)
+}
+
+/// The memory of a process and its children, with each page that they share counted once.
+pub fn proportional_bytes(pid: u32) -> Result<u64> {
+    let weigh = |pid: &str| {
+        let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+        rollup
+            .lines()
+            .find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB")?.trim().parse::<u64>().ok())
+    };
+    let children =
+        fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).context("cannot list children")?;
+    let own = weigh(&pid.to_string()).context("cannot weigh the server: has it ended?")?;
+    Ok(1024 * (own + children.split_whitespace().filter_map(weigh).sum::<u64>()))
 }
 
 /// The CPU time of all of a process's threads, in the kernel too. Only Linux says so in this way.

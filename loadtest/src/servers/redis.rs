@@ -50,12 +50,30 @@ impl Redis {
             for (name, value) in directives {
                 command.arg(format!("--{name}")).arg(value);
             }
-            let mut node = PeerNode::spawn(command, ports)?;
-            let ready = node.process.ready(async || ping(address).await.is_ok()).await;
-            ready.with_context(|| format!("cannot start {}", self.name))?;
-            started.push(node);
+            started.push(self.launch(command, ports).await?);
         }
         Ok(started)
+    }
+
+    /// `settings` are lines of its file.
+    pub async fn start_sentinel(&self, settings: &str) -> Result<PeerNode> {
+        let (ports, mut command) = (Ports::reserve()?, Command::new("/bin/sh"));
+        let file = format!("bind {}\nport {}\n{settings}", ports.address(0).ip(), ports.address(0).port());
+        // A sentinel needs a file that it can rewrite, in the directory that it is about to be given.
+        command.args(["-c", r#"printf %s "$0" >sentinel.conf && exec "$@" sentinel.conf --sentinel"#, &file]);
+        command.arg(&self.program).args(self.subcommand);
+        self.launch(command, ports).await
+    }
+
+    async fn launch(&self, command: Command, ports: Ports) -> Result<PeerNode> {
+        let (address, mut node) = (ports.address(0), PeerNode::spawn(command, ports)?);
+        let ready = node.process.ready(async || ping(address).await.is_ok()).await;
+        ready.with_context(|| format!("cannot start {}", self.name))?;
+        Ok(node)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.subcommand.is_some()
     }
 
     /// A multiplexed connection, without the defaults of redis-rs that would slow a busy one: Nagle's

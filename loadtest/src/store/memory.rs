@@ -22,7 +22,7 @@ pub async fn rows(bench: &mut Bench) -> Result<()> {
     {
         let title = format!("{} keys {kind} a TTL", readable(keys as f64));
         let run = async |contender: &Redis| weigh(contender, keys, option).await;
-        let mut row = bench.measure(&title, Best::Lowest(BYTES_EACH), run).await?;
+        let mut row = bench.measure(&title, super::NO_PERSISTENCE, Best::Lowest(BYTES_EACH), run).await?;
         check_against_peers(&mut row, BYTES_EACH, Target::AtMost(most));
         bench.report.add(name, row)?;
     }

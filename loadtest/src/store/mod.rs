@@ -1,5 +1,7 @@
 //! `loadtest compare store`: the same work for the store, Redis and Valkey, judged against the store's targets.
 
+mod durable;
+mod failover;
 mod load;
 mod memory;
 mod speed;
@@ -44,6 +46,12 @@ pub struct Args {
     /// How long the replay of a trace takes at least
     #[arg(long, default_value = "30", value_parser = rounds::seconds)]
     trace_seconds: Duration,
+    /// How often the row `failover` kills the primary
+    #[arg(long, default_value = "50", value_parser = count(1))]
+    kills: usize,
+    /// How often it then cuts the primary off
+    #[arg(long, default_value = "20", value_parser = count(0))]
+    partitions: usize,
     #[command(flatten)]
     output: Output,
 }
@@ -70,6 +78,16 @@ enum Work {
     Unlink,
     /// Hit rate under allkeys-lru and allkeys-lfu, on --traces
     HitRate,
+    /// SET with appendfsync always, with a pipeline and without
+    Durable,
+    /// Peak memory and the longest stall in a snapshot under writes
+    Snapshot,
+    /// A restart from a dump, and from the log
+    Restart,
+    /// Filling a new replica
+    Sync,
+    /// Acknowledged writes lost as sentinels replace primaries, and how soon writes resume
+    Failover,
 }
 
 /// What every row needs to know.
@@ -99,6 +117,11 @@ pub async fn run(args: Args) -> Result<()> {
             Work::Expiry => stalls::row(&mut bench, Strain::Expiry).await,
             Work::Unlink => stalls::row(&mut bench, Strain::Unlink).await,
             Work::HitRate => traces::rows(&mut bench, &traces).await,
+            Work::Durable => speed::durable(&mut bench).await,
+            Work::Snapshot => durable::snapshots(&mut bench).await,
+            Work::Restart => durable::restarts(&mut bench).await,
+            Work::Sync => durable::full_sync(&mut bench).await,
+            Work::Failover => failover::row(&mut bench).await,
         }?;
     }
     bench.report.finish(&bench.args.output)
@@ -109,12 +132,13 @@ impl Bench {
     async fn measure(
         &self,
         title: &str,
+        setting: &str,
         best: Best,
         mut measure: impl AsyncFnMut(&Redis) -> Result<Figures>,
     ) -> Result<Row> {
         let candidate = |plan: &Redis| Candidate {
             contender: plan.name.clone(),
-            setting: "no persistence".into(),
+            setting: setting.into(),
             plan: plan.clone(),
         };
         let candidates: Vec<_> = self.contenders.iter().map(candidate).collect();
@@ -123,7 +147,9 @@ impl Bench {
     }
 }
 
-/// A fresh server without persistence.
+const NO_PERSISTENCE: &str = "no persistence";
+
+/// A fresh server, without persistence unless `directives` ask for it.
 async fn start(contender: &Redis, directives: &[(&str, &str)]) -> Result<PeerNode> {
     let directives = [&[("save", ""), ("appendonly", "no")], directives].concat();
     Ok(contender.start(1, &directives).await?.remove(0))

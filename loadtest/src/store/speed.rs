@@ -15,20 +15,20 @@ use super::{
 use crate::{
     report::{Check, Figures, Fold, Metric, Row, Target},
     rounds::Best,
-    servers::{Redis, cpu_time},
+    servers::{PeerNode, Redis, cpu_time},
 };
 
 const PER_CPU_SECOND: Metric = Metric::new("ops_per_cpu_s", "ops a CPU second", Fold::Median);
 const PER_SECOND: Metric = Metric::new("ops_per_s", "ops a second", Fold::Median);
 const CPU_EACH: Metric = Metric::new("cpu_ns_per_op", "CPU ns an op", Fold::Median);
 
-const CONNECTIONS: usize = 50;
-const PIPELINE: usize = 32;
+pub const CONNECTIONS: usize = 50;
+pub const PIPELINE: usize = 32;
 const WARM_UP: Duration = Duration::from_millis(250);
 
 pub async fn pipelined(bench: &mut Bench) -> Result<()> {
     for workload in workloads::get_and_set(bench.args.keys) {
-        let mut row = race(bench, &workload, PIPELINE).await?;
+        let mut row = race(bench, &workload, PIPELINE, false).await?;
         check_against_peers(&mut row, PER_CPU_SECOND, Target::AtLeast(2.0));
         bench.report.add(&format!("pipelined-{}", workload.name), row)?;
     }
@@ -37,7 +37,7 @@ pub async fn pipelined(bench: &mut Bench) -> Result<()> {
 
 pub async fn unpipelined(bench: &mut Bench) -> Result<()> {
     for workload in workloads::get_and_set(bench.args.keys) {
-        let mut row = race(bench, &workload, 1).await?;
+        let mut row = race(bench, &workload, 1, false).await?;
         check_against_peers(&mut row, PER_CPU_SECOND, Target::AtLeast(1.0));
         check_against_peers(&mut row, PER_SECOND, Target::AtLeast(1.0));
         bench.report.add(&format!("unpipelined-{}", workload.name), row)?;
@@ -50,7 +50,7 @@ pub async fn commands(bench: &mut Bench) -> Result<()> {
     chosen.retain(|workload| bench.args.only.as_ref().is_none_or(|part| workload.name.contains(part)));
     ensure!(!chosen.is_empty(), "no load has that in its name");
     for workload in &chosen {
-        let mut row = race(bench, workload, PIPELINE).await?;
+        let mut row = race(bench, workload, PIPELINE, false).await?;
         logarithms.push(check_against_peers(&mut row, PER_CPU_SECOND, Target::AtLeast(1.0)).map(f64::ln));
         bench.report.add(&workload.name, row)?;
     }
@@ -62,21 +62,37 @@ pub async fn commands(bench: &mut Bench) -> Result<()> {
     bench.report.add("commands", Row { title, headline: PER_CPU_SECOND, entries: Vec::new(), checks })
 }
 
-async fn race(bench: &Bench, workload: &Workload, pipeline: usize) -> Result<Row> {
+/// The disk sets the pace here, so what counts is work per second.
+pub async fn durable(bench: &mut Bench) -> Result<()> {
+    let [_, set] = workloads::get_and_set(bench.args.keys);
+    for (name, pipeline, least) in [("durable-pipelined", PIPELINE, 1.5), ("durable-unpipelined", 1, 1.0)] {
+        let mut row = race(bench, &set, pipeline, true).await?;
+        check_against_peers(&mut row, PER_SECOND, Target::AtLeast(least));
+        bench.report.add(name, row)?;
+    }
+    Ok(())
+}
+
+async fn race(bench: &Bench, workload: &Workload, pipeline: usize, is_durable: bool) -> Result<Row> {
     let Commands { count, command, expected } = &workload.load;
     let batches = Arc::new(Batches::new(*count, pipeline, command, expected));
     let title = format!("{}, pipeline {pipeline}", workload.title);
-    let run = async |contender: &Redis| measure(contender, workload, &batches, bench.args.seconds).await;
-    bench.measure(&title, Best::Highest(PER_CPU_SECOND), run).await
+    let (setting, directives, metric) = match is_durable {
+        true => ("appendfsync always", &[("appendonly", "yes"), ("appendfsync", "always")][..], PER_SECOND),
+        false => (super::NO_PERSISTENCE, &[][..], PER_CPU_SECOND),
+    };
+    let run = async |contender: &Redis| {
+        measure(start(contender, directives).await?, workload, &batches, bench.args.seconds).await
+    };
+    bench.measure(&title, setting, Best::Highest(metric), run).await
 }
 
 async fn measure(
-    contender: &Redis,
+    node: PeerNode,
     workload: &Workload,
     batches: &Arc<Batches>,
     span: Duration,
 ) -> Result<Figures> {
-    let node = start(contender, &[]).await?;
     if let Some(Commands { count, command, expected }) = &workload.fill {
         fill(node.address(), *count, command, expected).await?;
     }

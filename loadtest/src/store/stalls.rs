@@ -21,7 +21,7 @@ use super::{
     workloads::{key, set_key},
 };
 use crate::{
-    report::{Check, Figures, Fold, Metric, Target, readable},
+    report::{Check, Figures, Fold, Metric, Row, Target, readable},
     rounds::Best,
     servers::{PeerNode, Redis},
     threads::Threads,
@@ -34,7 +34,8 @@ const TOOK: Metric = Metric::new("took_s", "took, s", Fold::Median);
 
 const MOST_MS: f64 = 10.0;
 /// For a server to finish in the background.
-const PATIENCE: Duration = Duration::from_secs(300);
+pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const SLOW_LOG: [(&str, &str); 2] = [("slowlog-log-slower-than", "1000"), ("slowlog-max-len", "1000000")];
 
 #[derive(Clone, Copy)]
 pub enum Strain {
@@ -50,31 +51,40 @@ pub async fn row(bench: &mut Bench, strain: Strain) -> Result<()> {
         Strain::Unlink => ("unlink", bench.args.keys * 5 / 3, "Unlinking a set of N members"),
     };
     let run = async |contender: &Redis| measure(contender, strain, size).await;
-    let mut row =
-        bench.measure(&title.replace('N', &readable(size as f64)), Best::Lowest(PROBE), run).await?;
-    // The probe also waits for a core and behind the load, so it is shown but not judged.
-    for metric in [SLOWLOG, TURN] {
-        row.checks.push(Check::new(metric.label, ours(&row, metric), Target::AtMost(MOST_MS)));
-    }
+    let mut row = bench
+        .measure(&title.replace('N', &readable(size as f64)), super::NO_PERSISTENCE, Best::Lowest(PROBE), run)
+        .await?;
+    check(&mut row);
     bench.report.add(name, row)
 }
 
+/// The probe also waits for a core and behind the load, so it is shown but not judged.
+pub fn check(row: &mut Row) {
+    for metric in [SLOWLOG, TURN] {
+        row.checks.push(Check::new(metric.label, ours(row, metric), Target::AtMost(MOST_MS)));
+    }
+}
+
 async fn measure(contender: &Redis, strain: Strain, size: usize) -> Result<Figures> {
-    let node =
-        start(contender, &[("slowlog-log-slower-than", "1000"), ("slowlog-max-len", "1000000")]).await?;
+    let node = start(contender, &SLOW_LOG).await?;
     strain.prepare(&node, size).await?;
+    watch(&node, strain.apply(&node, size)).await
+}
+
+/// The longest stalls during `strain`, of a node that was started with [`SLOW_LOG`].
+pub async fn watch(node: &PeerNode, strain: impl Future<Output = Result<()>>) -> Result<Figures> {
     for reset in ["SLOWLOG RESET", "CONFIG RESETSTAT"] {
-        ask::<()>(&node, reset).await?;
+        ask::<()>(node, reset).await?;
     }
     let (threads, (running, stopped)) = (Threads::start(NonZeroUsize::MIN)?, oneshot::channel());
     let work = async {
         let (_running, began) = (running, Instant::now());
-        strain.apply(&node, size).await.map(|()| began.elapsed())
+        strain.await.map(|()| began.elapsed())
     };
     let (longest_ping, took) = tokio::try_join!(threads.run(probe(node.address(), stopped)), work)?;
 
-    let turn = ask::<InfoDict>(&node, "INFO stats").await?.get::<f64>("longest_turn_usec");
-    let slow: Vec<Vec<Value>> = ask(&node, "SLOWLOG GET -1").await?;
+    let turn = ask::<InfoDict>(node, "INFO stats").await?.get::<f64>("longest_turn_usec");
+    let slow: Vec<Vec<Value>> = ask(node, "SLOWLOG GET -1").await?;
     let micros = slow
         .iter()
         .filter_map(|entry| if let Value::Int(micros) = entry.get(2)? { Some(*micros) } else { None });

@@ -94,7 +94,7 @@ pub async fn rows(bench: &mut Bench, traces: &[Trace]) -> Result<()> {
         let title = format!("{} under {policy} in {} MiB", trace.name, trace.maxmemory >> 20);
         let mut runs = runs.into_iter();
         let next = async |_: &Redis| runs.next().context("a replay is missing");
-        let mut row = bench.measure(&title, Best::Highest(HITS), next).await?;
+        let mut row = bench.measure(&title, super::NO_PERSISTENCE, Best::Highest(HITS), next).await?;
         check_against_peers(&mut row, HITS, Target::AtLeast(1.0));
         bench.report.add(&format!("hit-rate-{}-{policy}", trace.name), row)?;
     }
