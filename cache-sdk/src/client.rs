@@ -1,13 +1,18 @@
 //! The handle through which a process uses lockd.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use lockd_proto::v1::{InspectRequest, ListRequest};
-use tokio::time::timeout;
+use tokio::{runtime::Handle, time::timeout};
 use uuid::Uuid;
 
 use crate::{
     Error, LockInfo, LockRequest, Status,
+    cache::CacheLink,
     connection::{self, Endpoint, Link, best_status, probe},
     machine::{Machine, PATIENCE, State},
 };
@@ -23,6 +28,9 @@ const PROBE: Duration = Duration::from_millis(500);
 pub struct Client {
     pub(crate) link: Arc<Link>,
     pub(crate) owner: Arc<str>,
+    /// It is started with the first cache.
+    caches: Arc<OnceLock<Arc<CacheLink>>>,
+    runtime: Handle,
 }
 
 /// The settings of a [`Client`].
@@ -64,7 +72,12 @@ impl ClientBuilder {
             machine = machine.starting_at(now, endpoint, deployment);
         }
         let owner = self.owner.unwrap_or_else(default_owner).into();
-        Ok(Client { link: Arc::new(Link::start(machine, endpoints)), owner })
+        Ok(Client {
+            link: Arc::new(Link::start(machine, endpoints)),
+            owner,
+            caches: Arc::default(),
+            runtime: Handle::current(),
+        })
     }
 }
 
@@ -87,6 +100,11 @@ impl Client {
     /// Prepares to take the lock `name`, of 1 to 1,024 bytes.
     pub fn lock(&self, name: impl Into<String>) -> LockRequest {
         LockRequest::new(self, name.into())
+    }
+
+    pub(crate) fn cache_link(&self) -> Arc<CacheLink> {
+        let start = || Arc::new(CacheLink::start(self.link.endpoints.to_vec(), self.runtime.clone()));
+        self.caches.get_or_init(start).clone()
     }
 
     /// Says who holds a lock and who waits for it.

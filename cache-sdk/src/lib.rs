@@ -1,4 +1,4 @@
-//! The Rust client of lockd: fenced locks that a watchdog keeps through the loss of a node.
+//! The Rust client of lockd: fenced locks that a watchdog keeps through the loss of a node, and a [`Cache`].
 //!
 //! ```no_run
 //! # use std::time::Duration;
@@ -19,6 +19,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cache;
 mod client;
 mod connection;
 mod error;
@@ -28,6 +29,7 @@ pub mod machine;
 mod report;
 mod token;
 
+pub use cache::{Cache, CacheBuilder, CacheStats, LoadError, Served};
 pub use client::{Client, ClientBuilder};
 pub use error::Error;
 pub use locks::{DEFAULT_TTL, LockGuard, LockRequest};

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cache;
 mod locks;
 mod progress;
 mod report;
@@ -9,6 +10,7 @@ mod rounds;
 mod servers;
 mod store;
 mod threads;
+mod trace;
 
 use std::{ffi::OsString, process::ExitCode};
 
@@ -25,6 +27,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Acquires and releases locks as fast as possible
     Locks(locks::Args),
+    /// Reads through the cache, against a stand-in for a database
+    Cache(cache::Args),
     /// Gives lockd and each peer found on PATH the same work
     #[command(subcommand)]
     Compare(Comparison),
@@ -34,6 +38,8 @@ enum Command {
 enum Comparison {
     /// Against Redlock on Redis or Valkey, and etcd's Lock API
     Locks(locks::compare::Args),
+    /// Against plain cache-aside on Redis, with and without a local cache in front
+    Cache(cache::compare::Args),
     /// The store against Redis and Valkey
     Store(store::Args),
 }
@@ -61,6 +67,8 @@ async fn run(command: Command) -> Result<()> {
         match command {
             Command::Locks(args) => locks::run(args).await,
             Command::Compare(Comparison::Locks(args)) => locks::compare::run(args).await,
+            Command::Cache(args) => cache::run(args).await,
+            Command::Compare(Comparison::Cache(args)) => cache::compare::run(args).await,
             Command::Compare(Comparison::Store(args)) => store::run(args).await,
         }
     };

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cache;
 pub mod cli;
 mod config;
 mod grpc;

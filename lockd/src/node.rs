@@ -18,6 +18,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    cache::{Cache, Target},
     config::Config,
     grpc,
     http::{self, Hosts},
@@ -32,6 +33,8 @@ pub struct Node {
     locks: Locks,
     stop: CancellationToken,
     tasks: JoinSet<anyhow::Result<()>>,
+    /// Work that has no end of its own.
+    _upkeep: JoinSet<()>,
     sentinel: Option<Sentinel>,
     store: Option<Store>,
 }
@@ -56,6 +59,12 @@ impl Node {
         let voters =
             config.voters.iter().filter_map(|voter| voter.as_ref().map(ToString::to_string).or(own.clone()));
         let (locks, coordinator) = Locks::new(voters.collect());
+        let embedded = own
+            .as_ref()
+            .map(|own| Target::embedded(own, stores.clone()))
+            .transpose()
+            .map_err(anyhow::Error::msg)?;
+        let (cache, connecting) = Cache::new(config.cache.clone().or(embedded), &config.cache_prefix);
         let hosts = if config.http.ip().is_loopback() {
             Hosts::Only(config.host_names.clone().into())
         } else {
@@ -66,9 +75,11 @@ impl Node {
             coordinator.await;
             Ok(())
         });
-        tasks.spawn(grpc::serve(grpc, locks.clone(), stores, stop.clone()));
-        tasks.spawn(http::serve(http, locks.clone(), hosts, stop.clone()));
-        Ok(Self { locks, stop, tasks, sentinel, store })
+        let mut upkeep = JoinSet::new();
+        upkeep.spawn(connecting);
+        tasks.spawn(grpc::serve(grpc, locks.clone(), cache.clone(), stores, stop.clone()));
+        tasks.spawn(http::serve(http, locks.clone(), cache, hosts, stop.clone()));
+        Ok(Self { locks, stop, tasks, _upkeep: upkeep, sentinel, store })
     }
 
     /// Waits until the node can grant locks. Fails if its voters show that its settings are wrong.

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cache;
+
 /// Package `lockd.v1`.
 #[allow(missing_docs)]
 pub mod v1 {

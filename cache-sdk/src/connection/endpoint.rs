@@ -2,7 +2,10 @@
 
 use std::error::Error as StdError;
 
-use lockd_proto::{WINDOW_BYTES, v1::locks_client::LocksClient};
+use lockd_proto::{
+    WINDOW_BYTES,
+    v1::{cache_client::CacheClient, locks_client::LocksClient},
+};
 use tonic::transport::{self, Channel, Uri};
 
 use crate::Error;
@@ -12,6 +15,7 @@ const MAX_REPLY_BYTES: usize = 512 << 20;
 
 pub(crate) type Stub = LocksClient<Channel>;
 
+#[derive(Clone)]
 pub(crate) struct Endpoint {
     /// As the user wrote it.
     pub name: String,
@@ -54,14 +58,22 @@ impl Endpoint {
     }
 
     /// Makes a new connection, looking the host up again.
+    async fn connect(&self) -> Result<Channel, String> {
+        self.transport.connect().await.map_err(|error| root_cause(&error))
+    }
+
     pub(super) async fn dial(&self) -> Result<Stub, String> {
-        let channel = self.transport.connect().await.map_err(|error| root_cause(&error))?;
-        Ok(LocksClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
+        Ok(LocksClient::new(self.connect().await?).max_decoding_message_size(MAX_REPLY_BYTES))
+    }
+
+    /// The cache has a connection of its own, so that no renewal queues behind large values.
+    pub async fn dial_cache(&self) -> Result<CacheClient<Channel>, String> {
+        Ok(CacheClient::new(self.connect().await?).max_decoding_message_size(usize::MAX))
     }
 }
 
 /// What a node said, or else what went wrong on the way to it.
-pub(super) fn cause(status: &tonic::Status) -> String {
+pub(crate) fn cause(status: &tonic::Status) -> String {
     status.source().map_or_else(|| status.message().to_owned(), root_cause)
 }
 

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 pub use etcd::{Etcd, EtcdClient};
 use lockd::testing::{Cluster, Ports, Process, Program};
 use lockd_proto::WINDOW_BYTES;
-pub use redis::Redis;
 use lockd_store::sentinel::{Sentinel, SentinelConfig};
+pub use redis::Redis;
 use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
 

@@ -1,15 +1,8 @@
 //! The rows that replay real cache requests against servers with too little memory for them.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fs::{self, File},
-    io::{self, Read},
-    path::Path,
-    time::Duration,
-};
+use std::{collections::HashSet, fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use flate2::read::GzDecoder;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
@@ -58,20 +51,9 @@ pub fn read_all(dir: &Path) -> Result<Vec<Trace>> {
 }
 
 fn read(name: &str, path: &Path) -> Result<Trace> {
-    let (file, is_packed) = (File::open(path)?, path.extension().is_some_and(|extension| extension == "gz"));
-    let text = io::read_to_string(if is_packed {
-        Box::new(GzDecoder::new(file)) as Box<dyn Read>
-    } else {
-        Box::new(file)
-    })?;
-    let mut numbers = HashMap::new();
-    let number = |line| {
-        let next = numbers.len();
-        *numbers.entry(line).or_insert(next)
-    };
-    let reads: Vec<usize> = text.lines().map(number).collect();
-    ensure!(!reads.is_empty(), "it is empty");
-    Ok(Trace { name: name.into(), reads, maxmemory: (numbers.len() * VALUE_BYTES / SHARE).max(LEAST_MEMORY) })
+    let reads = crate::trace::read(path)?;
+    let keys = reads.iter().max().map_or(0, |last| last + 1);
+    Ok(Trace { name: name.into(), reads, maxmemory: (keys * VALUE_BYTES / SHARE).max(LEAST_MEMORY) })
 }
 
 /// Hit rates do not depend on having a core to oneself, so all the replays of a round run side by side.

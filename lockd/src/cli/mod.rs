@@ -29,7 +29,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Runs a node
-    Serve(Settings),
+    Serve(Box<Settings>),
     /// Runs a command while holding a lock
     #[command(after_help = run::EXIT_STATUSES)]
     Run(run::Args),
@@ -46,7 +46,7 @@ enum Command {
 /// Runs the command. `args` begin with the program's name.
 pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     match Cli::parse_from(args).command {
-        Command::Serve(settings) => serve::run(settings).unwrap_or_else(|cause| {
+        Command::Serve(settings) => serve::run(*settings).unwrap_or_else(|cause| {
             eprintln!("lockd: {cause:#}");
             ExitCode::FAILURE
         }),

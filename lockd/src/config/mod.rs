@@ -3,7 +3,7 @@
 mod address;
 mod settings;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{fs, net::SocketAddr, num::NonZeroUsize, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use lockd_proto::MAX_WAIT_MS;
@@ -11,6 +11,7 @@ use lockd_store::sentinel::{self, SentinelConfig};
 
 use self::address::{Address, HTTP_OFFSET, Peer, RESP_OFFSET, SENTINEL_OFFSET};
 pub use self::settings::{Level, Settings};
+use crate::cache::Target;
 
 /// So many plain gRPC calls, and as many HTTP requests, may be under way on one node.
 pub const MOST_REQUESTS: usize = 1 << 16;
@@ -28,6 +29,9 @@ pub struct Config {
     pub sentinel: Option<SentinelConfig>,
     /// The RESP address of each voter. The embedded one has none until it listens.
     pub voters: Vec<Option<Address>>,
+    /// The cache's store, unless it is the embedded one.
+    pub cache: Option<Target>,
+    pub cache_prefix: String,
 }
 
 impl Config {
@@ -60,6 +64,9 @@ impl Config {
             let dir = settings.dir.clone().unwrap_or_else(|| "lockd-data".into());
             ensure!(!dir.as_os_str().is_empty(), "`dir` is empty; name a directory, or leave the key out");
             let mut store = lockd_store::Config::new(listen, dir.clone());
+            store.bound_memory(
+                settings.cache_memory_mib.map_or(1024, NonZeroUsize::get).saturating_mul(1 << 20),
+            );
             if let Some(peers) = &settings.peers {
                 store.join_peers((&peers.0[own].resp).into());
             }
@@ -84,8 +91,24 @@ impl Config {
         };
         let host_names =
             [&listen, &http].into_iter().chain(&settings.advertise).map(|own| own.host.clone()).collect();
-        Ok(Self { grpc, http: resolve(&http)?, host_names, store, sentinel, voters })
+        let (cache, cache_prefix) =
+            (cache(settings)?, settings.cache_prefix.clone().unwrap_or_else(|| "lockd:".into()));
+        Ok(Self { grpc, http: resolve(&http)?, host_names, store, sentinel, voters, cache, cache_prefix })
     }
+}
+
+fn cache(settings: &Settings) -> anyhow::Result<Option<Target>> {
+    let Some(url) = &settings.cache else {
+        ensure!(settings.cache_password_file.is_none(), "--cache-password-file needs --cache");
+        return Ok(None);
+    };
+    let read = |path| {
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", std::path::Path::display(path)))
+    };
+    let password = settings.cache_password_file.as_deref().map(read).transpose()?;
+    let password =
+        password.as_deref().map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
+    Target::parse(url, password).map(Some).map_err(|cause| anyhow!("--cache is wrong: {cause}"))
 }
 
 /// Prefers IPv4, which is what `localhost` means to most clients.

@@ -31,6 +31,26 @@ pub struct Settings {
     #[arg(long, env = "LOCKD_VOTERS", value_name = "HOST:PORT,...")]
     pub voters: Option<List<Address>>,
 
+    /// Keep the cache in this store instead of the embedded one: redis://[USER:PASSWORD@]HOST:PORT[/DB] or
+    /// redis+sentinel://[USER:PASSWORD@]HOST:PORT,.../NAME[/DB]. The same on each node
+    #[arg(long, env = "LOCKD_CACHE", value_name = "URL", hide_env_values = true)]
+    pub cache: Option<String>,
+
+    /// A file with the password of that store
+    #[arg(long, env = "LOCKD_CACHE_PASSWORD_FILE", value_name = "FILE")]
+    #[serde(alias = "cache_password_file")]
+    pub cache_password_file: Option<PathBuf>,
+
+    /// What the names of the cache's keys begin with [default: lockd:]
+    #[arg(long, env = "LOCKD_CACHE_PREFIX", value_name = "TEXT")]
+    #[serde(alias = "cache_prefix")]
+    pub cache_prefix: Option<String>,
+
+    /// Past so many MiB, the embedded store evicts keys that have a TTL [default: 1024]
+    #[arg(long, env = "LOCKD_CACHE_MEMORY_MIB", value_name = "N")]
+    #[serde(alias = "cache_memory_mib")]
+    pub cache_memory_mib: Option<NonZeroUsize>,
+
     /// Sets the HTTP address apart
     #[arg(long, env = "LOCKD_HTTP_LISTEN", value_name = "HOST:PORT")]
     #[serde(alias = "http_listen")]
@@ -90,6 +110,10 @@ impl Settings {
             peers: self.peers.or(file.peers),
             advertise: self.advertise.or(file.advertise),
             voters: self.voters.or(file.voters),
+            cache: self.cache.or(file.cache),
+            cache_password_file: self.cache_password_file.or(file.cache_password_file),
+            cache_prefix: self.cache_prefix.or(file.cache_prefix),
+            cache_memory_mib: self.cache_memory_mib.or(file.cache_memory_mib),
             http_listen: self.http_listen.or(file.http_listen),
             resp_listen: self.resp_listen.or(file.resp_listen),
             sentinel_listen: self.sentinel_listen.or(file.sentinel_listen),

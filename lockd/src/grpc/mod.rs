@@ -1,11 +1,16 @@
-//! The gRPC server: the `Locks` service, health and reflection.
+//! The gRPC server: the `Locks` and `Cache` services, health and reflection.
 
+mod cache;
 mod locks;
 pub mod messages;
 
 use std::time::Duration;
 
-use lockd_proto::{DESCRIPTORS, WINDOW_BYTES, v1::locks_server::LocksServer};
+use lockd_proto::{
+    DESCRIPTORS, WINDOW_BYTES,
+    cache::MAX_REQUEST_BYTES,
+    v1::{cache_server::CacheServer, locks_server::LocksServer},
+};
 use lockd_store::sentinel::Observer;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -15,6 +20,7 @@ use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
 
 use self::locks::Service;
 use crate::{
+    cache::Cache,
     config::{LONGEST_REQUEST, MOST_REQUESTS},
     locks::Locks,
 };
@@ -26,6 +32,7 @@ const KEEPALIVE: Duration = Duration::from_secs(10);
 pub async fn serve(
     listener: TcpListener,
     locks: Locks,
+    cache: Cache,
     stores: Option<Observer>,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -47,6 +54,10 @@ pub async fn serve(
         .timeout(LONGEST_REQUEST)
         .layer(limits)
         .add_service(LocksServer::new(Service(locks.clone(), stores)))
+        .add_service(
+            CacheServer::new(cache::Service(cache, stop.clone()))
+                .max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)

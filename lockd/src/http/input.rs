@@ -12,10 +12,10 @@ use super::Refusal;
 pub const MOST_BODY_BYTES: usize = 64 << 10;
 const BODY_LIMIT: Duration = Duration::from_secs(10);
 
-/// The name in the path.
-pub struct Named(pub String);
+/// The name in the path, or its names.
+pub struct Named<T = String>(pub T);
 
-impl<S: Sync + Send> FromRequestParts<S> for Named {
+impl<S: Sync + Send, T: DeserializeOwned + Send> FromRequestParts<S> for Named<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
@@ -36,6 +36,24 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
+/// The body as it is. `MOST` is the limit that its route has.
+pub struct Raw<const MOST: usize>(pub Bytes);
+
+impl<S: Sync + Send, const MOST: usize> FromRequest<S> for Raw<MOST> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+        let read = tokio::time::timeout(BODY_LIMIT, Bytes::from_request(request, state)).await;
+        let bytes = read.map_err(|_| Refusal::too_slow())?.map_err(|cause| match cause.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                Refusal::new(status, "limit", format!("the body is longer than the limit of {MOST} bytes"))
+            }
+            _ => Refusal::invalid(cause.body_text()),
+        })?;
+        Ok(Self(bytes))
+    }
+}
+
 /// A JSON object, whatever the content type says. No body at all is `{}`.
 pub struct Body<T>(pub T);
 
@@ -49,15 +67,7 @@ impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
                 "this request takes no query; put its fields in a JSON body, and write a `?` in a name as %3F",
             ));
         }
-        let read = tokio::time::timeout(BODY_LIMIT, Bytes::from_request(request, state)).await;
-        let bytes = read.map_err(|_| Refusal::too_slow())?.map_err(|cause| match cause.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
-                status,
-                "limit",
-                format!("the body is longer than the limit of {MOST_BODY_BYTES} bytes"),
-            ),
-            _ => Refusal::invalid(cause.body_text()),
-        })?;
+        let Raw::<MOST_BODY_BYTES>(bytes) = Raw::from_request(request, state).await?;
         parse(&bytes).map(Self).map_err(|cause| Refusal::invalid(format!("the JSON body is wrong: {cause}")))
     }
 }

@@ -1,5 +1,6 @@
 //! The HTTP server: routes, the middleware around them, and the API's description.
 
+mod cache;
 mod input;
 mod locks;
 mod origin;
@@ -22,14 +23,33 @@ use utoipa::{OpenApi, ToSchema};
 pub use self::origin::Hosts;
 use self::refusal::Refusal;
 use crate::{
+    cache::Cache,
     config::{LONGEST_REQUEST, MOST_REQUESTS},
     locks::{Error, Locks, Problem},
 };
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "lockd", description = "Fenced distributed locks. Any node answers any request."),
-    paths(locks::acquire, locks::renew, locks::release, locks::inspect, locks::list, alive, ready)
+    info(
+        title = "lockd",
+        description = "Fenced distributed locks, and a cache. Any node answers any request."
+    ),
+    paths(
+        locks::acquire,
+        locks::renew,
+        locks::release,
+        locks::inspect,
+        locks::list,
+        alive,
+        ready,
+        cache::read,
+        cache::claim,
+        cache::fill,
+        cache::extend,
+        cache::abandon,
+        cache::invalidate_key,
+        cache::invalidate
+    )
 )]
 struct Api;
 
@@ -37,6 +57,7 @@ struct Api;
 pub async fn serve(
     listener: TcpListener,
     locks: Locks,
+    cache: Cache,
     hosts: Hosts,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -51,6 +72,7 @@ pub async fn serve(
         .layer(DefaultBodyLimit::max(input::MOST_BODY_BYTES));
     let router = Router::new()
         .merge(locks::routes())
+        .merge(cache::routes().with_state(cache))
         .route("/healthz", get(alive))
         .route("/readyz", get(ready))
         .route("/openapi.json", get(async || Json(Api::openapi())))

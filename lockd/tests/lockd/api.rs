@@ -70,7 +70,8 @@ impl Http {
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
         tokio::spawn(connection);
         let (head, body) = timeout(PATIENCE, sender.send_request(request)).await??.into_parts();
-        let body = serde_json::from_slice(&body.collect().await?.to_bytes())?;
+        let body = body.collect().await?.to_bytes();
+        let body = if head.status == 204 { Value::Null } else { serde_json::from_slice(&body)? };
         Ok(Answer { status: head.status.as_u16(), body })
     }
 

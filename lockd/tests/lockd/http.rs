@@ -253,7 +253,7 @@ async fn the_description_has_every_route_and_each_of_them_exists() {
     for (path, methods) in api["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
             let request =
-                Request::builder().method(&*method.to_uppercase()).uri(path.replace("{name}", "job"));
+                Request::builder().method(&*method.to_uppercase()).uri(path.replace(['{', '}'], ""));
             let status = http.send(request, "").await.status.to_string();
             assert!(
                 operation["responses"][&status].is_object(),

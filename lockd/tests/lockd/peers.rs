@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The reply's lines, joined by spaces. It is empty if none came.
-async fn ask(address: SocketAddr, command: &str) -> String {
+pub async fn ask(address: SocketAddr, command: &str) -> String {
     let mut reply = String::new();
     let exchange = async {
         let mut stream = TcpStream::connect(address).await?;
@@ -40,7 +40,7 @@ async fn primary(cluster: &Cluster, asked: usize) -> Option<usize> {
 }
 
 /// Waits until every sentinel votes and every replica is in sync, and gives the primary.
-async fn settled(cluster: &Cluster) -> usize {
+pub async fn settled(cluster: &Cluster) -> usize {
     for node in 0..3 {
         comes_to(cluster.sentinel(node), "SENTINEL CKQUORUM lockd", "+OK 3 ").await;
         let count = |status: &StatusReply, role| status.stores.iter().filter(|it| it.role() == role).count();

@@ -1,0 +1,139 @@
+//! Invalidation, and trying again when it has failed.
+
+use std::{fmt::Display, mem, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use lockd_proto::{
+    MAX_BATCH,
+    cache::{MAX_KEY_BYTES, MAX_TAG_BYTES},
+    v1::{Invalidation, cache_request::Call},
+};
+
+use super::{Cache, link::STALEST, resolve::Core};
+use crate::Error;
+
+const RETRY: Duration = Duration::from_millis(250);
+/// When more keys and tags than this are owed, the whole namespace is invalidated instead.
+const MOST_OWED: usize = 100_000;
+
+/// The invalidations that have failed.
+#[derive(Default)]
+pub(super) struct Debt {
+    owed: Vec<Invalidation>,
+    size: usize,
+    is_being_paid: bool,
+}
+
+impl<T: Send + Sync + 'static> Core<T> {
+    fn invalidation(&self) -> Invalidation {
+        Invalidation { namespace: self.settings.namespace.clone(), ..Invalidation::default() }
+    }
+
+    fn of_keys(&self, keys: impl IntoIterator<Item: Display>) -> Vec<Invalidation> {
+        let keys: Vec<String> = keys.into_iter().map(|key| key.to_string()).collect();
+        keys.chunks(MAX_BATCH).map(|keys| Invalidation { keys: keys.into(), ..self.invalidation() }).collect()
+    }
+
+    async fn send(self: &Arc<Self>, invalidation: Invalidation) -> Result<(), Error> {
+        let is_long = |texts: &[String], most| texts.iter().any(|text| text.len() > most);
+        if is_long(&invalidation.keys, MAX_KEY_BYTES) || is_long(&invalidation.tags, MAX_TAG_BYTES) {
+            return Err(Error::Invalid(format!(
+                "a key may have {MAX_KEY_BYTES} bytes, and a tag {MAX_TAG_BYTES}"
+            )));
+        }
+        self.namespace.apply(&invalidation);
+        let outcome = self.link.call(&Call::Invalidate(invalidation.clone())).await;
+        // A read that was sent meanwhile may have brought the old value back.
+        self.namespace.apply(&invalidation);
+        if outcome.as_ref().is_err_and(|error| !matches!(error, Error::Invalid(_) | Error::Stopped)) {
+            self.owe(invalidation);
+        }
+        outcome.map(drop)
+    }
+
+    fn owe(self: &Arc<Self>, invalidation: Invalidation) {
+        let mut debt = self.debt.lock();
+        debt.size += 1 + invalidation.keys.len() + invalidation.tags.len();
+        debt.owed.push(invalidation);
+        if debt.size > MOST_OWED {
+            (debt.owed, debt.size) = (vec![Invalidation { all: true, ..self.invalidation() }], 1);
+        }
+        if !mem::replace(&mut debt.is_being_paid, true) {
+            let core = self.clone();
+            self.link.runtime.spawn(async move {
+                tokio::time::sleep(RETRY).await;
+                let owed = mem::take(&mut *core.debt.lock()).owed;
+                let _ = core.send_all(owed).await;
+            });
+        }
+    }
+
+    async fn send_all(self: &Arc<Self>, invalidations: Vec<Invalidation>) -> Result<(), Error> {
+        join_all(invalidations.into_iter().map(|invalidation| self.send(invalidation)))
+            .await
+            .into_iter()
+            .collect()
+    }
+
+    /// It goes on although its caller is cancelled.
+    async fn invalidate(self: &Arc<Self>, invalidations: Vec<Invalidation>) -> Result<(), Error> {
+        let core = self.clone();
+        self.link
+            .runtime
+            .spawn(async move { core.send_all(invalidations).await })
+            .await
+            .unwrap_or(Err(Error::Stopped))
+    }
+}
+
+/// Call these after the database's write has committed. Once one has returned `Ok`, neither lockd nor this client
+/// serves the old value, and no load that began before is stored. Other processes stop within milliseconds, and
+/// within 2 s whatever fails.
+///
+/// After an error the old value may still be served. The client then tries again for as long as it lives.
+impl<T: Send + Sync + 'static> Cache<T> {
+    /// Invalidates one key, in every schema.
+    pub async fn invalidate(&self, key: impl Display) -> Result<(), Error> {
+        self.invalidate_many([key]).await
+    }
+
+    /// Invalidates any number of keys.
+    pub async fn invalidate_many(&self, keys: impl IntoIterator<Item: Display>) -> Result<(), Error> {
+        let invalidations = self.0.of_keys(keys);
+        self.0.invalidate(invalidations).await
+    }
+
+    /// Invalidates every value that was loaded with this tag, at the cost of one key.
+    pub async fn invalidate_tag(&self, tag: impl Into<String>) -> Result<(), Error> {
+        self.0.invalidate(vec![Invalidation { tags: vec![tag.into()], ..self.0.invalidation() }]).await
+    }
+
+    /// Invalidates the whole namespace, at the cost of one key.
+    pub async fn invalidate_all(&self) -> Result<(), Error> {
+        self.0.invalidate(vec![Invalidation { all: true, ..self.0.invalidation() }]).await
+    }
+
+    /// As [`Self::invalidate`], and then waits the 2 s after which no process at all serves the old value.
+    pub async fn invalidate_everywhere(&self, key: impl Display) -> Result<(), Error> {
+        self.invalidate(key).await?;
+        tokio::time::sleep(STALEST).await;
+        Ok(())
+    }
+
+    /// Runs a database write and then invalidates `keys`, whatever became of the write, and even if the caller is
+    /// cancelled. Returns the write's result and the invalidation's.
+    ///
+    /// # Panics
+    /// If the write does, once the keys have been invalidated.
+    pub async fn write_then_invalidate<R: Send + 'static>(
+        &self,
+        keys: impl IntoIterator<Item: Display>,
+        write: impl Future<Output = R> + Send + 'static,
+    ) -> (R, Result<(), Error>) {
+        let (core, invalidations) = (self.0.clone(), self.0.of_keys(keys));
+        let both =
+            tokio::spawn(async move { (tokio::spawn(write).await, core.send_all(invalidations).await) });
+        let both = both.await.and_then(|(written, invalidated)| Ok((written?, invalidated)));
+        both.unwrap_or_else(|ended| std::panic::resume_unwind(ended.into_panic()))
+    }
+}

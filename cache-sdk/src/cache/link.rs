@@ -1,0 +1,283 @@
+//! The stream that carries a client's cache calls, and the heartbeat that lets it trust its local tiers.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    convert::Infallible,
+    mem,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use futures_util::stream;
+use lockd_proto::{
+    MAX_BATCH,
+    cache::MAX_VALUE_BYTES,
+    v1::{CacheReplies, CacheRequest, CacheRequests, Heartbeat, cache_reply::Answer, cache_request::Call},
+};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::{
+    runtime::Handle,
+    sync::{oneshot, watch},
+    task::AbortHandle,
+    time::{interval, sleep, timeout},
+};
+
+use super::namespace::Namespace;
+use crate::{
+    Error,
+    connection::{Endpoint, cause, now},
+    machine::Moment,
+};
+
+/// No process serves an invalidated value for longer than this.
+pub(super) const STALEST: Duration = Duration::from_secs(2);
+/// A heartbeat is trusted for so long from when it was asked for.
+const TRUST: Duration = Duration::from_millis(1900);
+const BEAT_EVERY: Duration = Duration::from_millis(400);
+/// A node that proves nothing for longer than a store's failover takes is left for the next.
+const MOST_SILENCE: Duration = Duration::from_secs(3);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(200);
+/// A heartbeat's id is this bit and the time at which it was asked for.
+const BEAT: u64 = 1 << 63;
+
+#[derive(Clone)]
+enum Health {
+    Connecting,
+    Up,
+    /// Calls fail at once.
+    Down(Error),
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Counts the streams that have ended.
+    stream: u64,
+    is_open: bool,
+    last_id: u64,
+    unsent: VecDeque<CacheRequest>,
+    unanswered: HashMap<u64, oneshot::Sender<Answer>>,
+    sender: Option<Waker>,
+}
+
+impl Queue {
+    fn push(&mut self, id: u64, call: Call) {
+        self.unsent.push_back(CacheRequest { id, call: Some(call) });
+        self.sender.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+struct Shared {
+    queue: Mutex<Queue>,
+    health: watch::Sender<Health>,
+    /// When the last heartbeat that was answered had been asked for, in microseconds.
+    proved_at: AtomicU64,
+    namespaces: Mutex<HashMap<String, Weak<Namespace>>>,
+}
+
+/// Dropping it closes the stream.
+pub(crate) struct CacheLink {
+    shared: Arc<Shared>,
+    pub(super) runtime: Handle,
+    task: AbortHandle,
+}
+
+impl CacheLink {
+    pub fn start(endpoints: Vec<Endpoint>, runtime: Handle) -> Self {
+        let (queue, proved_at, namespaces) = Default::default();
+        let shared =
+            Arc::new(Shared { queue, health: watch::Sender::new(Health::Connecting), proved_at, namespaces });
+        let task = runtime.spawn(Driver(shared.clone()).run(endpoints)).abort_handle();
+        Self { shared, runtime, task }
+    }
+
+    pub(super) fn namespace(&self, name: &str) -> Arc<Namespace> {
+        let mut namespaces = self.shared.namespaces.lock();
+        namespaces.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let namespace = Arc::new(Namespace::new());
+            namespaces.retain(|_, known| known.strong_count() > 0);
+            namespaces.insert(name.into(), Arc::downgrade(&namespace));
+            namespace
+        })
+    }
+
+    /// Whether every invalidation that is old enough to matter has been heard of.
+    #[inline]
+    pub(super) fn is_trusted(&self, now: Moment) -> bool {
+        let proved_at = self.shared.proved_at.load(SeqCst);
+        proved_at > 0 && now < Moment::from_micros(proved_at) + TRUST
+    }
+
+    /// A call whose stream breaks is sent once more, on the next.
+    pub(super) async fn call(&self, call: &Call) -> Result<Answer, Error> {
+        let mut tries = 0;
+        while tries < 2 {
+            let Some(answer) = self.shared.send(call) else {
+                let mut health = self.shared.health.subscribe();
+                match health.wait_for(|health| !matches!(health, Health::Connecting)).await.as_deref() {
+                    Ok(Health::Down(error)) => return Err(error.clone()),
+                    _ => continue,
+                }
+            };
+            match answer.await {
+                Ok(Answer::Failure(failure)) => {
+                    return Err(Error::from_status(failure.code.into(), failure.message));
+                }
+                Ok(answer) => return Ok(answer),
+                Err(_) => tries += 1,
+            }
+        }
+        Err(Error::Unavailable("its stream keeps breaking".into()))
+    }
+}
+
+impl Drop for CacheLink {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Shared {
+    fn send(&self, call: &Call) -> Option<oneshot::Receiver<Answer>> {
+        let (call, (sender, answer)) = (call.clone(), oneshot::channel());
+        let mut queue = Some(self.queue.lock()).filter(|queue| queue.is_open)?;
+        queue.last_id += 1;
+        let id = queue.last_id;
+        queue.unanswered.insert(id, sender);
+        queue.push(id, call);
+        Some(answer)
+    }
+
+    fn poll_requests(&self, stream: u64, cx: &Context<'_>) -> Poll<Option<CacheRequests>> {
+        let (mut queue, mut bytes) = (self.queue.lock(), 0);
+        if queue.stream != stream {
+            return Poll::Ready(None);
+        }
+        let fits = |request: &&CacheRequest| {
+            let before = bytes;
+            bytes += request.encoded_len();
+            before < MAX_VALUE_BYTES / 8
+        };
+        let count = queue.unsent.iter().take(MAX_BATCH).take_while(fits).count();
+        if count == 0 {
+            queue.sender = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(Some(CacheRequests { requests: queue.unsent.drain(..count).collect() }))
+    }
+
+    fn note_gap(&self) {
+        self.namespaces.lock().values().filter_map(Weak::upgrade).for_each(|namespace| namespace.note_gap());
+    }
+
+    fn handle(&self, CacheReplies { invalidations, gap, replies }: CacheReplies) {
+        for invalidation in invalidations {
+            let namespace = self.namespaces.lock().get(&invalidation.namespace).and_then(Weak::upgrade);
+            namespace.inspect(|namespace| namespace.apply(&invalidation));
+        }
+        if gap {
+            self.note_gap();
+        }
+        let mut queue = self.queue.lock();
+        for reply in replies {
+            match reply.answer {
+                Some(Answer::Heartbeat(_)) => drop(self.proved_at.fetch_max(reply.id & !BEAT, SeqCst)),
+                answer => drop(
+                    queue
+                        .unanswered
+                        .remove(&reply.id)
+                        .zip(answer)
+                        .map(|(caller, answer)| caller.send(answer)),
+                ),
+            }
+        }
+    }
+
+    /// Fails the calls under way. What the tiers have was known to be right only while the stream lasted.
+    fn close(&self, health: Health) {
+        self.health.send_replace(health);
+        let mut queue = self.queue.lock();
+        let old = mem::take(&mut *queue);
+        queue.stream = old.stream + 1;
+        drop(queue);
+        self.proved_at.store(0, SeqCst);
+        self.note_gap();
+        old.sender.into_iter().for_each(Waker::wake);
+    }
+}
+
+struct Driver(Arc<Shared>);
+
+impl Driver {
+    async fn run(self, endpoints: Vec<Endpoint>) {
+        let mut failures = Vec::new();
+        for endpoint in endpoints.iter().cycle() {
+            let Err(cause) = self.converse(endpoint).await;
+            if self.0.queue.lock().is_open {
+                tracing::debug!(endpoint = endpoint.name, "the cache's stream has ended: {cause}");
+                self.0.close(Health::Connecting);
+                failures.clear();
+                // A node that takes each stream and ends it at once must not be asked without a pause.
+                sleep(RETRY / 20).await;
+                continue;
+            }
+            failures.push(format!("{}: {cause}", endpoint.name));
+            if failures.len() == endpoints.len() {
+                self.0
+                    .health
+                    .send_replace(Health::Down(Error::Unavailable(mem::take(&mut failures).join("; "))));
+                sleep(RETRY).await;
+            }
+        }
+    }
+
+    async fn converse(&self, endpoint: &Endpoint) -> Result<Infallible, String> {
+        let (shared, stream, mut is_idle) = (self.0.clone(), self.0.queue.lock().stream, false);
+        let outbound = stream::poll_fn(move |cx| {
+            // Going to the back of the runtime's queue once lets every caller that is ready add its own request.
+            if mem::take(&mut is_idle) {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            let polled = shared.poll_requests(stream, cx);
+            is_idle = polled.is_pending();
+            polled
+        });
+        let opening =
+            async { endpoint.dial_cache().await?.batch(outbound).await.map_err(|status| cause(&status)) };
+        let opened = timeout(DIAL_TIMEOUT, opening)
+            .await
+            .unwrap_or_else(|_| Err(format!("silent for {DIAL_TIMEOUT:?}")));
+        let mut inbound = opened.inspect_err(|_| self.0.queue.lock().stream += 1)?.into_inner();
+        self.0.queue.lock().is_open = true;
+        self.0.health.send_replace(Health::Up);
+        let (mut beats, opened_at) = (interval(BEAT_EVERY), now());
+        beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                replies = inbound.message() => {
+                    self.0.handle(replies.map_err(|status| cause(&status))?.ok_or("it closed the stream")?);
+                }
+                _ = beats.tick() => {
+                    let now = now();
+                    if now - opened_at.max(Moment::from_micros(self.0.proved_at.load(SeqCst))) > MOST_SILENCE {
+                        return Err("its heartbeat has stopped".into());
+                    }
+                    self.0.queue.lock().push(BEAT | now.as_micros(), Call::Heartbeat(Heartbeat {}));
+                }
+            }
+        }
+    }
+}
+
+/// Also runs when the runtime shuts down, which callers on other runtimes must hear of.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.0.close(Health::Down(Error::Stopped));
+    }
+}

@@ -1,0 +1,314 @@
+//! The way from a local miss to an answer: the shared tier, another's load, or a claim and a load of one's own.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use lockd_proto::{
+    cache::{MAX_CLAIM_MS, MAX_KEY_BYTES, MAX_VALUE_BYTES},
+    v1::{Entry, Filling, HeldClaim, Lookup, Place, cache_reply::Answer, cache_request::Call, entry::State},
+};
+use parking_lot::Mutex;
+use tracing::Instrument;
+
+use super::{
+    CacheLink, LoadError,
+    builder::{Codec, Settings},
+    flight::Flight,
+    invalidating::Debt,
+    namespace::{Basis, Namespace, Tier},
+    protection::{MOST_QUEUEING, Protection},
+    stats::{Counters, count},
+};
+use crate::{Error, connection::now, machine::Moment};
+
+/// What a tier's entry takes beside its key and its value.
+const OVERHEAD_BYTES: usize = 200;
+
+pub(super) type Found<T> = Option<Arc<T>>;
+pub(super) type Loaded<T> = Result<Vec<Option<T>>, LoadError>;
+
+pub(super) struct Kept<T> {
+    pub value: Found<T>,
+    until: Moment,
+    pub basis: Basis,
+    bytes: u32,
+}
+
+pub(super) struct Core<T> {
+    pub link: Arc<CacheLink>,
+    pub settings: Settings,
+    codec: Codec<T>,
+    pub namespace: Arc<Namespace>,
+    /// An entry that has expired stays until it is evicted, as the last known value.
+    pub local: Option<moka::sync::Cache<Box<str>, Arc<Kept<T>>, foldhash::fast::RandomState>>,
+    pub flights: Mutex<HashMap<Arc<str>, Arc<Flight<T>>>>,
+    pub protection: Protection,
+    pub counters: Counters,
+    pub debt: Mutex<Debt>,
+}
+
+impl<T: Send + Sync + 'static> Tier for Core<T> {
+    fn remove(&self, key: &str) {
+        self.local.iter().for_each(|local| local.invalidate(key));
+    }
+}
+
+/// One key on its way.
+pub(super) struct Want<T> {
+    key: Arc<str>,
+    tags: Vec<String>,
+    answer: Option<Found<T>>,
+    is_undecodable: bool,
+    /// It is to be loaded: under this claim and the basis of its lookup, or with neither if lockd is away.
+    load: Option<Option<(String, Basis)>>,
+}
+
+impl<T> Want<T> {
+    pub fn new(key: Arc<str>, tags: Vec<String>) -> Self {
+        Self { key, tags, answer: None, is_undecodable: false, load: None }
+    }
+}
+
+fn millis(span: Duration) -> u64 {
+    u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
+}
+
+impl<T: Send + Sync + 'static> Core<T> {
+    pub fn new(link: Arc<CacheLink>, settings: Settings, codec: Codec<T>) -> Arc<Self> {
+        let tier = moka::sync::Cache::builder()
+            .max_capacity(settings.local_bytes)
+            .weigher(|_, kept: &Arc<Kept<T>>| kept.bytes);
+        let core = Arc::new(Self {
+            namespace: link.namespace(&settings.namespace),
+            local: (settings.local_bytes > 0).then(|| tier.build_with_hasher(Default::default())),
+            protection: Protection::new(&settings),
+            flights: Mutex::default(),
+            counters: Counters::default(),
+            debt: Mutex::default(),
+            link,
+            settings,
+            codec,
+        });
+        core.namespace.add_tier(Arc::downgrade(&core) as Weak<dyn Tier>);
+        core
+    }
+
+    #[inline]
+    pub fn local_hit(&self, key: &str) -> Option<Found<T>> {
+        let (kept, now) = (self.local.as_ref()?.get(key)?, now());
+        // The heartbeat comes first: the invalidations that it vouches for were applied before it was noted.
+        let is_good =
+            now < kept.until && self.link.is_trusted(now) && !self.namespace.may_have_revoked(&kept.basis);
+        is_good.then(|| {
+            count(&self.counters.local_hits);
+            kept.value.clone()
+        })
+    }
+
+    /// `sent` is when the request left that `fresh_ms` answers.
+    fn keep(&self, key: &str, value: &Found<T>, bytes: usize, basis: Basis, sent: Moment, fresh_ms: u64) {
+        let span = Duration::from_millis(fresh_ms).saturating_sub(self.settings.refresh_ahead);
+        if let Some(local) = self.local.as_ref().filter(|_| !span.is_zero()) {
+            let (value, until, bytes) =
+                (value.clone(), sent + span, (key.len() + bytes + OVERHEAD_BYTES) as u32);
+            let insert = |basis| local.insert(key.into(), Arc::new(Kept { value, until, basis, bytes }));
+            self.namespace.unless_overtaken(key, basis, insert);
+        }
+    }
+
+    fn place(&self, key: &str) -> Option<Place> {
+        Some(Place {
+            namespace: self.settings.namespace.clone(),
+            key: key.into(),
+            schema: self.settings.schema.clone(),
+        })
+    }
+
+    /// Gives `answer` the values of `wants`, in order, and then does the refreshes that it has been asked for.
+    /// `load` gets positions in `wants`. `cover` is called at each moment up to which a caller that has arrived may
+    /// take the answer.
+    pub async fn resolve<F: Future<Output = Loaded<T>>>(
+        &self,
+        mut wants: Vec<Want<T>>,
+        mut load: impl FnMut(Vec<usize>) -> F,
+        cover: impl Fn(),
+        answer: impl FnOnce(Result<Vec<Found<T>>, LoadError>),
+    ) {
+        let deadline = now() + self.settings.load_timeout + MOST_QUEUEING + self.settings.claim_ttl;
+        let mut may_wait = wants.len() == 1;
+        let outcome = loop {
+            if wants.iter().all(|want| want.answer.is_some()) {
+                break Ok(());
+            } else if now() >= deadline {
+                break Err(LoadError::TimedOut);
+            }
+            cover();
+            // Only one key waits, and only when no claim is in hand: two callers could each wait for the other's.
+            let mut wait = Some(deadline - now()).filter(|_| may_wait);
+            let open = wants.iter_mut().filter(|want| want.answer.is_none()).take(if may_wait {
+                1
+            } else {
+                usize::MAX
+            });
+            let looked: Result<(), _> =
+                join_all(open.map(|want| self.look_up(want, wait.take()))).await.into_iter().collect();
+            if looked.is_err() {
+                break looked;
+            }
+            let is_needed = wants.iter().any(|want| want.load.is_some() && want.answer.is_none());
+            if is_needed && let failed @ Err(_) = Box::pin(self.load(&mut wants, &mut load, &cover)).await {
+                break failed;
+            }
+            may_wait = wants.len() == 1 || !may_wait;
+        };
+        let has_failed = outcome.is_err();
+        answer(outcome.map(|()| wants.iter().filter_map(|want| want.answer.clone()).collect()));
+        if has_failed {
+            self.abandon(&mut wants).await;
+        } else if wants.iter().any(|want| want.load.is_some())
+            && let Err(cause) = Box::pin(self.load(&mut wants, &mut load, &|| {})).await
+        {
+            tracing::warn!(namespace = self.settings.namespace, "a refresh has failed: {cause}");
+            self.abandon(&mut wants).await;
+        }
+    }
+
+    async fn look_up(&self, want: &mut Want<T>, wait: Option<Duration>) -> Result<(), LoadError> {
+        // With lockd away nothing else would say so, and a huge key would break the stream.
+        if !(1..=MAX_KEY_BYTES).contains(&want.key.len()) {
+            return Err(Error::Invalid(format!(
+                "the key has {} bytes, and must have 1 to {MAX_KEY_BYTES}",
+                want.key.len()
+            ))
+            .into());
+        }
+        let lookup = Call::Claim(Lookup {
+            place: self.place(&want.key),
+            tags: want.tags.clone(),
+            wait_ms: wait.map_or(0, millis).min(MAX_CLAIM_MS),
+            claim_ttl_ms: Some(millis(self.settings.claim_ttl)),
+            accept_stale: !self.settings.stale.is_zero(),
+            refresh_ahead_ms: millis(self.settings.refresh_ahead),
+            reject: want.is_undecodable,
+        });
+        let (since, sent) = (self.namespace.now(), now());
+        let entry: Entry = match self.link.call(&lookup).await {
+            Ok(Answer::Entry(entry)) => entry,
+            Err(error @ Error::Invalid(_)) => return Err(error.into()),
+            _ => {
+                count(&self.counters.bypasses);
+                want.load = Some(None);
+                return Ok(());
+            }
+        };
+        want.answer = match entry.state() {
+            State::Found => (self.codec.decode)(&entry.value).map(|value| Some(Arc::new(value))),
+            State::Absent => Some(None),
+            _ => None,
+        };
+        match (&want.answer, entry.state()) {
+            (Some(value), _) => {
+                count(&self.counters.shared_hits);
+                self.keep(
+                    &want.key,
+                    value,
+                    entry.value.len(),
+                    self.namespace.basis(since, &entry.tags),
+                    sent,
+                    entry.fresh_ms,
+                );
+            }
+            (None, State::Found) => {
+                count(&self.counters.undecodable);
+                want.is_undecodable = true;
+            }
+            (None, State::Loading) => count(&self.counters.waits),
+            (None, _) => {}
+        }
+        if !entry.claim.is_empty() {
+            want.load = Some(Some((entry.claim, self.namespace.basis(since, &want.tags))));
+        }
+        Ok(())
+    }
+
+    /// Loads and fills all that are to be loaded. After an error, their claims are still in hand.
+    async fn load<F: Future<Output = Loaded<T>>>(
+        &self,
+        wants: &mut [Want<T>],
+        load: &mut impl FnMut(Vec<usize>) -> F,
+        cover: &impl Fn(),
+    ) -> Result<(), LoadError> {
+        let positions: Vec<usize> = (0..wants.len()).filter(|&at| wants[at].load.is_some()).collect();
+        let span = tracing::debug_span!("load", namespace = self.settings.namespace, keys = positions.len());
+        let loading = self.protection.run(&self.settings, async {
+            cover();
+            count(&self.counters.loads);
+            load(positions).await
+        });
+        let values = tokio::select! {
+            values = loading.instrument(span) => values.inspect_err(|_| count(&self.counters.failed_loads))?,
+            never = self.keep_claims(wants) => match never {},
+        };
+        let loaded = wants.iter_mut().filter(|want| want.load.is_some()).zip(values);
+        join_all(loaded.map(|(want, value)| self.fill(want, value))).await.into_iter().collect()
+    }
+
+    fn claims(&self, wants: &[Want<T>], call: fn(HeldClaim) -> Call) -> Vec<Call> {
+        let claim_ttl_ms = Some(millis(self.settings.claim_ttl));
+        let held = |want: &Want<T>| {
+            let (claim, _) = want.load.clone()??;
+            Some(call(HeldClaim { place: self.place(&want.key), claim, claim_ttl_ms }))
+        };
+        wants.iter().filter_map(held).collect()
+    }
+
+    async fn keep_claims(&self, wants: &[Want<T>]) -> Infallible {
+        loop {
+            tokio::time::sleep((self.settings.claim_ttl / 3).max(Duration::from_millis(1))).await;
+            join_all(self.claims(wants, Call::Extend).iter().map(|call| self.link.call(call))).await;
+        }
+    }
+
+    async fn abandon(&self, wants: &mut [Want<T>]) {
+        join_all(self.claims(wants, Call::Abandon).iter().map(|call| self.link.call(call))).await;
+    }
+
+    async fn fill(&self, want: &mut Want<T>, value: Option<T>) -> Result<(), LoadError> {
+        let invalid = |cause| LoadError::Call(Error::Invalid(cause));
+        let bytes = value.as_ref().map(self.codec.encode).transpose();
+        let bytes = bytes
+            .map_err(|cause| invalid(format!("the value cannot be encoded: {cause}")))?
+            .unwrap_or_default();
+        let (len, value, settings) = (bytes.len(), value.map(Arc::new), &self.settings);
+        if len > MAX_VALUE_BYTES {
+            return Err(invalid(format!("the value has {len} bytes; the most is {MAX_VALUE_BYTES}")));
+        }
+        if let Some(Some((claim, basis))) = want.load.clone() {
+            let filling = Call::Fill(Filling {
+                place: self.place(&want.key),
+                claim,
+                value: bytes.into(),
+                absent: value.is_none(),
+                ttl_ms: Some(millis(settings.ttl)),
+                absent_ttl_ms: Some(millis(settings.absent_ttl)),
+                stale_ms: millis(settings.stale),
+                jitter_percent: settings.jitter_percent,
+            });
+            let sent = now();
+            match self.link.call(&filling).await {
+                Ok(Answer::Outcome(outcome)) if !outcome.claim_lost => {
+                    self.keep(&want.key, &value, len, basis, sent, outcome.fresh_ms)
+                }
+                Err(error @ Error::Invalid(_)) => return Err(error.into()),
+                _ => {}
+            }
+        }
+        (want.answer, want.load) = (Some(value), None);
+        Ok(())
+    }
+}

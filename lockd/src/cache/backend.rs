@@ -1,0 +1,212 @@
+//! The connection to the store's primary. A pipeline that meets a failover waits for the next one, and runs again.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use redis::{
+    AsyncConnectionConfig, ConnectionInfo, InfoDict, Pipeline, RedisError, Script, Value,
+    aio::MultiplexedConnection,
+};
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{Cache, Error, Result, Target};
+
+/// Calls wait for a store that has been away for less than this, which covers a failover.
+const OUTAGE: Duration = Duration::from_millis(2500);
+const RETRY: Duration = Duration::from_millis(50);
+const CONNECTING: &str = "it is being connected to";
+
+macro_rules! scripts {
+    ($($name:ident = $($file:literal)+,)*) => {
+        $(pub static $name: LazyLock<Script> = LazyLock::new(|| Script::new(concat!($(include_str!($file)),+)));)*
+        static SCRIPTS: &[&LazyLock<Script>] = &[$(&$name),*];
+    };
+}
+
+scripts! {
+    CLAIM = "scripts/prelude.lua" "scripts/claim.lua",
+    FILL = "scripts/prelude.lua" "scripts/fill.lua",
+    HOLD = "scripts/prelude.lua" "scripts/hold.lua",
+    STAMP = "scripts/stamp.lua",
+}
+
+/// Adds a call of a script on one key. Its arguments follow.
+pub fn call<'a>(pipeline: &'a mut Pipeline, script: &Script, key: &str) -> &'a mut Pipeline {
+    pipeline.cmd("EVALSHA").arg(script.get_hash()).arg(1).arg(key)
+}
+
+/// Names the store's run if a restart or a failover can undo its writes, and is zeros otherwise. Every stamp
+/// begins with it, so nothing that was cached before such an event is served after it.
+pub type Run = [u8; 8];
+
+struct Link {
+    connection: MultiplexedConnection,
+    run: Run,
+    broken: Notify,
+}
+
+#[derive(Clone)]
+enum State {
+    /// Nobody has used the cache yet.
+    Idle,
+    Up(Arc<Link>),
+    Down {
+        since: Instant,
+        cause: String,
+    },
+}
+
+pub struct Backend(watch::Sender<State>);
+
+/// Whether the same commands may work on a new connection.
+fn is_passing(error: &RedisError) -> bool {
+    let codes = ["READONLY", "LOADING", "MASTERDOWN", "NOSCRIPT", "UNBLOCKED"];
+    error.code().is_none_or(|code| codes.contains(&code))
+}
+
+impl Backend {
+    pub fn new() -> Self {
+        Self(watch::Sender::new(State::Idle))
+    }
+
+    pub async fn give_up(&self, cause: &str) {
+        let since = Instant::now().checked_sub(OUTAGE).unwrap_or_else(Instant::now);
+        self.0.send_replace(State::Down { since, cause: cause.into() });
+        std::future::pending().await
+    }
+
+    fn set_down(&self, cause: String) {
+        self.0.send_modify(|state| match state {
+            State::Down { cause: old, .. } => *old = cause,
+            State::Idle | State::Up(_) => *state = State::Down { since: Instant::now(), cause },
+        });
+    }
+
+    async fn link(&self) -> Result<Arc<Link>> {
+        let mut states = self.0.subscribe();
+        loop {
+            let state = states.borrow_and_update().clone();
+            match state {
+                State::Idle => self.set_down(CONNECTING.into()),
+                State::Up(link) => return Ok(link),
+                State::Down { since, cause } => {
+                    timeout_at(since + OUTAGE, states.changed())
+                        .await
+                        .map_err(|_| Error::Unavailable(cause))?
+                        .ok();
+                }
+            }
+        }
+    }
+
+    /// The commands must be safe to repeat.
+    pub async fn run(&self, pipeline: &Pipeline) -> Result<(Vec<Value>, Run)> {
+        let deadline = Instant::now() + OUTAGE;
+        loop {
+            let link = self.link().await?;
+            let (mut connection, mut states) = (link.connection.clone(), self.0.subscribe());
+            let is_replaced = |state: &State| !matches!(state, State::Up(it) if Arc::ptr_eq(it, &link));
+            let outcome = tokio::select! {
+                biased;
+                outcome = pipeline.query_async(&mut connection) => Some(outcome),
+                _ = states.wait_for(is_replaced) => None,
+            };
+            let cause = match outcome {
+                Some(Ok(replies)) => return Ok((replies, link.run)),
+                Some(Err(error)) => {
+                    let first = error
+                        .clone()
+                        .into_server_errors()
+                        .and_then(|all| Some(all.first()?.1.clone().into()));
+                    let error: RedisError = first.unwrap_or(error);
+                    match error.code() {
+                        _ if is_passing(&error) => link.broken.notify_one(),
+                        Some("OOM") => return Err(Error::Full(error.to_string())),
+                        _ => return Err(Error::Unavailable(error.to_string())),
+                    }
+                    error.to_string()
+                }
+                None => "the connection has broken".into(),
+            };
+            if Instant::now() >= deadline {
+                return Err(Error::Unavailable(cause));
+            }
+            sleep(RETRY / 5).await;
+        }
+    }
+}
+
+async fn connect(info: &ConnectionInfo) -> redis::RedisResult<MultiplexedConnection> {
+    let config = AsyncConnectionConfig::new()
+        .set_pipeline_buffer_size(1 << 14)
+        .set_write_backpressure_boundary(1 << 18)
+        .set_connection_timeout(Some(Duration::from_secs(1)))
+        .set_response_timeout(Some(OUTAGE));
+    redis::Client::open(info.clone())?.get_multiplexed_async_connection_with_config(&config).await
+}
+
+async fn open(info: &ConnectionInfo) -> anyhow::Result<Link> {
+    let mut connection = connect(info).await?;
+    let about: InfoDict = redis::cmd("INFO").query_async(&mut connection).await?;
+    let field = |name| about.get::<String>(name).unwrap_or_default();
+    anyhow::ensure!(field("role") == "master", "it is not a primary");
+    anyhow::ensure!(field("loading") == "0", "it is not ready yet");
+    anyhow::ensure!(field("cluster_enabled") != "1", "it is a node of a cluster, which is not supported");
+    let major = field("redis_version").split('.').next().and_then(|major| major.parse::<u32>().ok());
+    anyhow::ensure!(major >= Some(7), "it is Redis {}, and 7.0 or later is needed", field("redis_version"));
+    for script in SCRIPTS {
+        script.load_async(&mut connection).await?;
+    }
+    let run = const_hex::decode(field("run_id")).ok().and_then(|id| id.first_chunk().copied());
+    let run = if field("keeps_acknowledged_writes") == "1" { Some(Run::default()) } else { run };
+    Ok(Link {
+        connection,
+        run: run.ok_or_else(|| anyhow::anyhow!("its INFO has no run_id"))?,
+        broken: Notify::new(),
+    })
+}
+
+impl Cache {
+    pub(super) async fn keep_connected(&self, target: Target) {
+        let (backend, mut place, mut logged) = (&self.0.backend, None, None);
+        // A node that is used only for locks writes nothing to its own store. Another's is checked from the start.
+        if target.is_embedded {
+            let _ = backend.0.subscribe().wait_for(|state| !matches!(state, State::Idle)).await;
+        }
+        loop {
+            let session = async {
+                let info = target.primary().await?;
+                let failure = |cause: anyhow::Error| format!("{}: {cause}", info.addr());
+                let serve = async {
+                    let (link, follower) = (Arc::new(open(&info).await?), connect(&info).await?);
+                    backend.0.send_replace(State::Up(link.clone()));
+                    if logged.take().is_some() {
+                        tracing::info!(store = %info.addr(), "the cache can be used");
+                    }
+                    tokio::select! {
+                        failed = self.follow(follower, link.run, &mut place) => failed,
+                        () = link.broken.notified() => anyhow::bail!("a call has failed"),
+                    }
+                };
+                tokio::select! {
+                    failed = serve => failed.map_err(failure),
+                    () = target.moved_from(&info) => Err("the primary has moved".into()),
+                }
+            };
+            let Err(cause): std::result::Result<std::convert::Infallible, String> = session.await;
+            backend.set_down(cause.clone());
+            let is_long =
+                matches!(*backend.0.borrow(), State::Down { since, .. } if since.elapsed() >= OUTAGE);
+            if is_long && logged.as_ref() != Some(&cause) {
+                tracing::warn!("the cache's store cannot be used: {cause}");
+                logged = Some(cause);
+            }
+            sleep(if is_long { 4 * RETRY } else { RETRY }).await;
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Cache-aside, written once for every interface and every back end.
+//!
+//! **Guarantee.** One caller at a time loads a key, and a load that an invalidation has overtaken is never served.
+//!
+//! **Mechanism.** A key is one hash in the store, with a value and a *claim* for each schema. A miss leaves a
+//! claim, a fill needs that claim to be there still, and an invalidation deletes the whole hash. Each namespace
+//! and tag has a random *stamp*, which its invalidation deletes. A claim, and then its value, names the stamps that
+//! it began under, and counts only while they are the same. Every invalidation is then appended to one stream,
+//! which each node follows to wake its waiters and to tell its clients.
+//!
+//! **Limit.** All times are the store's wall clock, so a jump of that lengthens or shortens TTLs.
+
+mod backend;
+mod checks;
+mod feed;
+mod layout;
+mod reading;
+mod target;
+mod writing;
+
+use std::sync::Arc;
+
+use self::{backend::Backend, feed::Feed, layout::Layout};
+pub use self::{checks::Check, feed::Notice, target::Target};
+
+/// Why a call has failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the cache's store cannot be used: {0}")]
+    Unavailable(String),
+    #[error("the cache's store is full: {0}")]
+    Full(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The handle. Its methods take items that have passed [`Check`].
+#[derive(Clone)]
+pub struct Cache(Arc<Parts>);
+
+struct Parts {
+    backend: Backend,
+    feed: Feed,
+    layout: Layout,
+}
+
+impl Cache {
+    /// Also returns the work that keeps it connected, which never ends.
+    pub fn new(target: Option<Target>, prefix: &str) -> (Self, impl Future<Output = ()> + use<>) {
+        let cache = Self(Arc::new(Parts {
+            backend: Backend::new(),
+            feed: Feed::default(),
+            layout: Layout::new(prefix),
+        }));
+        let own = cache.clone();
+        (cache, async move {
+            match target {
+                Some(target) => tokio::join!(own.keep_connected(target), own.keep_beating()).0,
+                None => {
+                    own.0
+                        .backend
+                        .give_up("this node has no store of its own; start it with --cache URL")
+                        .await
+                }
+            }
+        })
+    }
+}

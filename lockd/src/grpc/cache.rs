@@ -1,0 +1,281 @@
+//! The `Cache` service: plain calls and the batched stream.
+
+use std::collections::{HashSet, VecDeque};
+
+use futures_util::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream, FuturesUnordered},
+};
+use lockd_proto::{
+    MAX_BATCH,
+    v1::{self, cache_reply::Answer, cache_request::Call, cache_server, entry::State},
+};
+use tokio::{
+    sync::broadcast::{self, error::RecvError},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Result, Status, Streaming};
+
+use crate::cache::{self, Cache, Check, Error, Notice};
+
+/// A stream is not read while so many of its batches and waits are under way.
+const MOST_UNDER_WAY: usize = 1 << 16;
+/// A stream that has named more is told of every namespace.
+const MOST_NAMESPACES: usize = 4096;
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Invalid(_) => Self::invalid_argument(error.to_string()),
+            Error::Unavailable(_) => Self::unavailable(error.to_string()),
+            Error::Full(_) => Self::resource_exhausted(error.to_string()),
+        }
+    }
+}
+
+pub struct Service(pub Cache, pub CancellationToken);
+
+fn checked<T: Check>(items: &[T]) -> Result<&[T]> {
+    Ok(items.check().map(|()| items)?)
+}
+
+fn stopping() -> Status {
+    Status::unavailable("this node is stopping; ask another")
+}
+
+#[tonic::async_trait]
+impl cache_server::Cache for Service {
+    async fn get(&self, request: Request<v1::Lookups>) -> Result<Response<v1::Entries>> {
+        Ok(Response::new(v1::Entries { entries: self.0.get(checked(&request.get_ref().lookups)?).await? }))
+    }
+
+    async fn claim(&self, request: Request<v1::Lookups>) -> Result<Response<v1::Entries>> {
+        let claiming = self.0.claim_or_wait(checked(&request.get_ref().lookups)?);
+        Ok(Response::new(v1::Entries {
+            entries: self.1.run_until_cancelled(claiming).await.ok_or_else(stopping)??,
+        }))
+    }
+
+    async fn fill(&self, request: Request<v1::Fillings>) -> Result<Response<v1::Outcomes>> {
+        Ok(Response::new(v1::Outcomes {
+            outcomes: self.0.fill(checked(&request.get_ref().fillings)?).await?,
+        }))
+    }
+
+    async fn extend(&self, request: Request<v1::Claims>) -> Result<Response<v1::Outcomes>> {
+        Ok(Response::new(v1::Outcomes {
+            outcomes: self.0.extend(checked(&request.get_ref().claims)?).await?,
+        }))
+    }
+
+    async fn abandon(&self, request: Request<v1::Claims>) -> Result<Response<v1::Outcomes>> {
+        Ok(Response::new(v1::Outcomes {
+            outcomes: self.0.abandon(checked(&request.get_ref().claims)?).await?,
+        }))
+    }
+
+    async fn invalidate(&self, request: Request<v1::Invalidations>) -> Result<Response<v1::Invalidated>> {
+        checked(&request.get_ref().invalidations)?;
+        self.0.invalidate(request.into_inner().invalidations).await?;
+        Ok(Response::new(v1::Invalidated {}))
+    }
+
+    type BatchStream = BoxStream<'static, Result<v1::CacheReplies>>;
+
+    async fn batch(
+        &self,
+        request: Request<Streaming<v1::CacheRequests>>,
+    ) -> Result<Response<Self::BatchStream>> {
+        let session = Session {
+            cache: self.0.clone(),
+            stop: self.1.clone(),
+            requests: Some(request.into_inner()),
+            notices: self.0.notices(),
+            namespaces: HashSet::new(),
+            beats: VecDeque::new(),
+            work: FuturesUnordered::new(),
+            out: v1::CacheReplies::default(),
+        };
+        let rest = stream::try_unfold(session, async |mut session| {
+            Ok(session.next().await?.map(|it| (it, session)))
+        });
+        Ok(Response::new(stream::iter([Ok(v1::CacheReplies::default())]).chain(rest).boxed()))
+    }
+}
+
+/// Replies, and the claims that are now to wait.
+type Done = (Vec<v1::CacheReply>, Vec<(u64, v1::Lookup)>);
+
+struct Session {
+    cache: Cache,
+    stop: CancellationToken,
+    requests: Option<Streaming<v1::CacheRequests>>,
+    notices: broadcast::Receiver<Notice>,
+    namespaces: HashSet<String>,
+    /// Heartbeats that were asked for: the request's id, and the number that answers it.
+    beats: VecDeque<(u64, u64)>,
+    work: FuturesUnordered<BoxFuture<'static, Done>>,
+    out: v1::CacheReplies,
+}
+
+fn reply(id: u64, answer: cache::Result<Answer>) -> v1::CacheReply {
+    let failure = |status: Status| {
+        Answer::Failure(v1::Failure { code: status.code().into(), message: status.message().into() })
+    };
+    v1::CacheReply { id, answer: Some(answer.unwrap_or_else(|error| failure(error.into()))) }
+}
+
+/// The requests of one kind in a message.
+struct Group<T>(Vec<u64>, Vec<T>);
+
+impl<T: Check> Group<T> {
+    fn new() -> Self {
+        Self(Vec::new(), Vec::new())
+    }
+
+    fn add(&mut self, id: u64, item: T) -> cache::Result<()> {
+        item.check()?;
+        self.0.push(id);
+        self.1.push(item);
+        Ok(())
+    }
+}
+
+fn replies<T>(ids: Vec<u64>, outcome: cache::Result<Vec<T>>, answer: fn(T) -> Answer) -> Done {
+    let replies = match outcome {
+        Ok(items) => ids.into_iter().zip(items).map(|(id, item)| reply(id, Ok(answer(item)))).collect(),
+        Err(error) => ids.into_iter().map(|id| reply(id, Err(error.clone()))).collect(),
+    };
+    (replies, Vec::new())
+}
+
+impl Session {
+    /// Requests are read only here, as replies are taken, so a client that does not read cannot make them pile up.
+    async fn next(&mut self) -> Result<Option<v1::CacheReplies>> {
+        while self.out == v1::CacheReplies::default() {
+            if self.requests.is_none() && self.work.is_empty() {
+                return Ok(None);
+            }
+            let has_room = self.work.len() + self.beats.len() < MOST_UNDER_WAY;
+            let requests = self.requests.as_mut().filter(|_| has_room);
+            tokio::select! {
+                () = self.stop.cancelled() => return Err(stopping()),
+                notice = self.notices.recv() => self.handle_notice(notice),
+                Some((replies, waits)) = self.work.next() => self.handle_done(replies, waits),
+                Some(batch) = async { Some(requests?.message().await) } => match batch? {
+                    Some(batch) => self.begin(batch.requests)?,
+                    None => self.requests = None,
+                },
+            }
+        }
+        while let Some(notice) = self.notices.recv().now_or_never() {
+            self.handle_notice(notice);
+            if self.out.invalidations.len() >= MAX_BATCH {
+                break;
+            }
+        }
+        Ok(Some(std::mem::take(&mut self.out)))
+    }
+
+    fn handle_notice(&mut self, notice: Result<Notice, RecvError>) {
+        match notice {
+            Ok(Notice::Invalidated(all)) => {
+                let is_wanted = |it: &&v1::Invalidation| {
+                    self.namespaces.len() > MOST_NAMESPACES || self.namespaces.contains(&it.namespace)
+                };
+                self.out.invalidations.extend(all.iter().filter(is_wanted).cloned());
+            }
+            Ok(Notice::Beat(number)) => {
+                let answered = self.beats.partition_point(|(_, least)| *least <= number);
+                let beats = self.beats.drain(..answered);
+                self.out
+                    .replies
+                    .extend(beats.map(|(id, _)| reply(id, Ok(Answer::Heartbeat(v1::Heartbeat {})))));
+            }
+            Ok(Notice::Gap) | Err(_) => self.out.gap = true,
+        }
+    }
+
+    fn handle_done(&mut self, replies: Vec<v1::CacheReply>, waits: Vec<(u64, v1::Lookup)>) {
+        self.out.replies.extend(replies);
+        for (id, lookup) in waits {
+            let (cache, began) = (self.cache.clone(), Instant::now());
+            let waiting = async move {
+                (vec![reply(id, cache.wait(&lookup, began).await.map(Answer::Entry))], Vec::new())
+            };
+            self.work.push(waiting.boxed());
+        }
+    }
+
+    fn begin(&mut self, requests: Vec<v1::CacheRequest>) -> Result<()> {
+        if requests.len() > MAX_BATCH {
+            return Err(Status::resource_exhausted(format!(
+                "one message has {} requests; the most is {MAX_BATCH}",
+                requests.len()
+            )));
+        }
+        let (mut gets, mut claims, mut fills) = (Group::new(), Group::new(), Group::new());
+        let (mut extends, mut abandons, mut invalidations) = (Group::new(), Group::new(), Group::new());
+        for v1::CacheRequest { id, call } in requests {
+            if let Some(Call::Get(lookup) | Call::Claim(lookup)) = &call
+                && let Some(v1::Place { namespace, .. }) = &lookup.place
+                && self.namespaces.len() <= MOST_NAMESPACES
+                && !self.namespaces.contains(namespace)
+                && lookup.check().is_ok()
+            {
+                self.namespaces.insert(namespace.clone());
+            }
+            let added = match call {
+                Some(Call::Get(lookup)) => gets.add(id, lookup),
+                Some(Call::Claim(lookup)) => claims.add(id, lookup),
+                Some(Call::Fill(filling)) => fills.add(id, filling),
+                Some(Call::Extend(claim)) => extends.add(id, claim),
+                Some(Call::Abandon(claim)) => abandons.add(id, claim),
+                Some(Call::Invalidate(invalidation)) => invalidations.add(id, invalidation),
+                Some(Call::Heartbeat(_)) => {
+                    self.beats.push_back((id, self.cache.ask_for_beat()));
+                    Ok(())
+                }
+                None => Err(Error::Invalid("the request has no call that this node knows".into())),
+            };
+            self.out.replies.extend(added.err().map(|error| reply(id, Err(error))));
+        }
+        self.start(gets, async |cache, ids, items| replies(ids, cache.get(&items).await, Answer::Entry));
+        self.start(fills, async |cache, ids, items| replies(ids, cache.fill(&items).await, Answer::Outcome));
+        self.start(extends, async |cache, ids, items| {
+            replies(ids, cache.extend(&items).await, Answer::Outcome)
+        });
+        self.start(abandons, async |cache, ids, items| {
+            replies(ids, cache.abandon(&items).await, Answer::Outcome)
+        });
+        self.start(invalidations, async |cache, ids, items| {
+            let done = vec![v1::Invalidated {}; ids.len()];
+            replies(ids, cache.invalidate(items).await.map(|()| done), Answer::Invalidated)
+        });
+        self.start(claims, async |cache, ids, lookups| {
+            let (all, _) = replies(ids, cache.claim(&lookups).await, Answer::Entry);
+            let (mut answered, mut waits) = (Vec::with_capacity(all.len()), Vec::new());
+            for (reply, lookup) in all.into_iter().zip(lookups) {
+                match &reply.answer {
+                    Some(Answer::Entry(it)) if it.state() == State::Loading && lookup.wait_ms > 0 => {
+                        waits.push((reply.id, lookup))
+                    }
+                    _ => answered.push(reply),
+                }
+            }
+            (answered, waits)
+        });
+        Ok(())
+    }
+
+    fn start<T, F>(&mut self, Group(ids, items): Group<T>, run: impl FnOnce(Cache, Vec<u64>, Vec<T>) -> F)
+    where
+        F: Future<Output = Done> + Send + 'static,
+    {
+        if !ids.is_empty() {
+            self.work.push(run(self.cache.clone(), ids, items).boxed());
+        }
+    }
+}

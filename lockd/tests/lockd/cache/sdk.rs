@@ -1,0 +1,220 @@
+//! The SDK's cache, against one node.
+
+use std::{collections::HashMap, future::pending, time::Instant};
+
+use cache_sdk::{Client, Error, LoadError};
+use futures_util::future::join_all;
+use lockd::testing::{Node, Relay, eventually};
+use tokio::time::{sleep, timeout};
+
+use super::*;
+
+async fn node() -> (Node, [String; 1], Database) {
+    let node = Node::start().await;
+    let endpoints = [node.endpoint()];
+    (node, endpoints, Database::default())
+}
+
+async fn fails() -> anyhow::Result<Option<u64>> {
+    anyhow::bail!("the database is down")
+}
+
+#[tokio::test]
+async fn ten_thousand_callers_in_eight_clients_load_once_although_the_first_gives_up() {
+    let (_node, endpoints, database) = node().await;
+    let caches = join_all((0..8).map(async |_| builder(&endpoints).await.build())).await;
+    let (resume, first) = database.pause_in_load(&caches[0], "hot").await;
+    first.abort();
+    let reads = join_all((0..10_000).map(|caller| database.read(&caches[caller % 8], "hot")));
+    let (values, ()) = tokio::join!(reads, async {
+        sleep(ms(100)).await;
+        drop(resume);
+    });
+    assert_eq!((values, database.loads()), (vec![0; 10_000], 1));
+}
+
+#[tokio::test]
+async fn a_failure_reaches_all_who_wait_and_is_not_cached_as_absence_is() {
+    let (_node, endpoints, database) = node().await;
+    let cache = builder(&endpoints).await.build();
+    for panics in [true, false] {
+        let loader = async move || if panics { panic!("as planned") } else { fails().await };
+        for read in join_all((0..20).map(|_| cache.get_or_load("key", loader))).await {
+            assert!(matches!(
+                (read, panics),
+                (Err(LoadError::Panicked), true) | (Err(LoadError::Loader(_)), false)
+            ));
+        }
+    }
+    assert_eq!((cache.stats().loads, database.read(&cache, "key").await), (2, 0));
+    assert_eq!(cache.get_or_load("none", async || anyhow::Ok(None)).await.unwrap(), None);
+    assert_eq!(builder(&endpoints).await.build().get_or_load("none", fails).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_claim_lives_while_its_loader_does_and_passes_on_when_that_is_cut_off() {
+    let (node, endpoints, database) = node().await;
+    let relay = Relay::start(node.endpoint().parse().unwrap()).await.unwrap();
+    let doomed = builder(&[relay.endpoint()]).await.claim_ttl(ms(1500)).build();
+    let (other, (resume, late)) =
+        (builder(&endpoints).await.build(), database.pause_in_load(&doomed, "key").await);
+    assert!(timeout(ms(2000), database.read(&other, "key")).await.is_err());
+    relay.partition();
+    let version = database.write();
+    assert_eq!(database.read(&other, "key").await, version);
+    relay.heal();
+    drop(resume);
+    assert_eq!(late.await.unwrap(), 0);
+    assert_eq!(database.read(&builder(&endpoints).await.build(), "key").await, version);
+}
+
+#[tokio::test]
+async fn a_client_that_is_cut_off_stops_serving_old_values_and_pays_its_invalidations_later() {
+    let (node, endpoints, database) = node().await;
+    let relay = Relay::start(node.endpoint().parse().unwrap()).await.unwrap();
+    let (remote, near) = (builder(&[relay.endpoint()]).await.build(), builder(&endpoints).await.build());
+    database.keep_locally(&remote, "key").await;
+    database.keep_locally(&near, "owed").await;
+    relay.partition();
+    let version = database.write();
+    near.invalidate_everywhere("key").await.unwrap();
+    assert_eq!(database.read(&remote, "key").await, version);
+    assert!(matches!(remote.invalidate("owed").await, Err(Error::Unavailable(_))));
+    relay.cut();
+    relay.heal();
+    database.comes_to(&near, "owed", version).await;
+}
+
+#[tokio::test]
+async fn a_local_copy_does_not_outlive_the_shared_one() {
+    let (_node, endpoints, database) = node().await;
+    let short = async || builder(&endpoints).await.ttl(ms(1000)).jitter_percent(0).build();
+    let (filler, reader) = (short().await, short().await);
+    database.read(&filler, "key").await;
+    let filled = Instant::now();
+    sleep(ms(600)).await;
+    database.read(&reader, "key").await;
+    sleep(ms(1010).saturating_sub(filled.elapsed())).await;
+    let (version, loads) = (database.write(), database.loads());
+    // On a slow machine the second read has found it expired already, and has loaded.
+    assert_eq!(database.read(&reader, "key").await, if loads == 1 { version } else { 0 });
+}
+
+#[tokio::test]
+async fn one_caller_refreshes_a_stale_value_and_an_invalidation_throws_the_refresh_away() {
+    let (_node, endpoints, database) = node().await;
+    let stale = async || builder(&endpoints).await.ttl(ms(20)).serve_stale(ms(60_000)).build();
+    let (one, other) = (stale().await, stale().await);
+    database.read(&one, "key").await;
+    database.write();
+    sleep(ms(30)).await;
+    let (resume, served) = database.pause_in_load(&one, "key").await;
+    assert_eq!((served.await.unwrap(), database.read(&other, "key").await, database.loads()), (0, 0, 2));
+    let version = database.write();
+    other.invalidate_tag("tag").await.unwrap();
+    drop(resume);
+    for _ in 0..20 {
+        assert_eq!(database.read(&other, "key").await, version);
+    }
+}
+
+#[tokio::test]
+async fn schemas_are_kept_apart_and_what_cannot_be_decoded_is_loaded_again() {
+    let (_node, endpoints, database) = node().await;
+    let client = Client::connect(&endpoints).await.unwrap();
+    let (numbers, texts) =
+        (builder(&endpoints).await.build(), client.cache::<String>("row").schema("2").build());
+    let text = async |text: &'static str| {
+        texts.get_or_load("key", async move || anyhow::Ok(Some(text.into()))).await
+    };
+    assert_eq!(
+        (text("old").await.unwrap().unwrap().as_str(), database.read(&numbers, "key").await),
+        ("old", 0)
+    );
+    client.cache::<u64>("row").build().invalidate("key").await.unwrap();
+    assert_eq!(*text("new").await.unwrap().unwrap(), "new");
+
+    client.raw_cache("row").build().get_or_load("junk", async || anyhow::Ok(Some(vec![0xff]))).await.unwrap();
+    assert_eq!((database.read(&numbers, "junk").await, numbers.stats().undecodable), (0, 1));
+}
+
+#[tokio::test]
+async fn many_keys_take_one_load_for_all_misses() {
+    let (_node, endpoints, database) = node().await;
+    let (cache, other) = (builder(&endpoints).await.build(), builder(&endpoints).await.build());
+    database.read(&other, "1").await;
+    let (resume, _read) = database.pause_in_load(&other, "2").await;
+    let even = async |keys: Vec<u64>| {
+        anyhow::Ok(keys.into_iter().filter(|key| key % 2 == 0).map(|key| (key, key)).collect())
+    };
+    let (found, ()) = tokio::join!(cache.get_or_load_many((0..3000).chain([4]), even), async {
+        eventually("the rest are loaded", async || cache.stats().loads == 1).await;
+        drop(resume);
+    });
+    let found: HashMap<u64, u64> = found.unwrap().into_iter().map(|(key, value)| (key, *value)).collect();
+    assert_eq!((found.len(), found[&1], found[&2], found[&2998], cache.stats().loads), (1501, 0, 0, 2998, 1));
+}
+
+#[tokio::test]
+async fn without_lockd_reads_go_on_within_the_limit_behind_the_breaker() {
+    let (mut node, endpoints, database) = node().await;
+    let cache = builder(&endpoints).await.max_loads(3).breaker(2, ms(300)).build();
+    database.keep_locally(&cache, "known").await;
+    node.stop();
+    let mut paused = Vec::new();
+    for key in ["a", "b", "c"] {
+        paused.push(database.pause_in_load(&cache, key).await);
+    }
+    assert!(matches!(cache.get_or_load("d", fails).await, Err(LoadError::Overloaded)));
+    for (resume, read) in paused {
+        drop(resume);
+        assert_eq!(read.await.unwrap(), 0);
+    }
+    for (key, expected) in [("known", 0), ("unknown", 7)] {
+        let served = cache.get_or_fall_back(key, fails, || Some(7)).await.unwrap();
+        assert!(
+            served.value == Some(expected.into()) && matches!(served.fallback, Some(LoadError::Loader(_)))
+        );
+    }
+    assert!(cache.stats().is_breaker_open);
+    eventually("a load is refused", async || {
+        matches!(cache.get_or_load("e", fails).await, Err(LoadError::BreakerOpen))
+    })
+    .await;
+    eventually("it closes", async || cache.get_or_load("e", async || anyhow::Ok(None)).await.is_ok()).await;
+    assert!(!cache.stats().is_breaker_open);
+}
+
+#[tokio::test]
+async fn a_write_is_followed_by_its_invalidation_although_its_caller_is_cancelled() {
+    let (_node, endpoints, database) = node().await;
+    let (cache, writer, (resume, paused)) =
+        (builder(&endpoints).await.build(), database.clone(), oneshot::channel::<()>());
+    database.keep_locally(&cache, "key").await;
+    let write = async move { (paused.await, writer.write()) };
+    assert!(timeout(ms(10), cache.write_then_invalidate(["key"], write)).await.is_err());
+    drop(resume);
+    database.comes_to(&cache, "key", 1).await;
+}
+
+#[tokio::test]
+async fn what_is_too_long_or_too_slow_gets_an_error_that_says_so() {
+    let (_node, endpoints, database) = node().await;
+    let client = Client::connect(&endpoints).await.unwrap();
+    let (raw, long) = (client.raw_cache("row").build(), "k".repeat(1025));
+    let bytes = |len| async move || anyhow::Ok(Some(vec![b'1'; len]));
+    let errors = [
+        (raw.get_or_load(&long, bytes(1)).await, "the key has 1025 bytes"),
+        (raw.get_or_load("key", bytes((8 << 20) + 1)).await, "the value has 8388609 bytes"),
+        (raw.get_or_load_tagged("key", 0..17, bytes(1)).await, "the number of tags is 17"),
+        (client.raw_cache("row").ttl(ms(0)).build().get_or_load("key", bytes(1)).await, "ttl_ms is 0"),
+    ];
+    errors
+        .into_iter()
+        .for_each(|(read, cause)| assert!(read.unwrap_err().to_string().contains(cause), "{cause}"));
+    assert!(matches!(raw.invalidate(&long).await, Err(Error::Invalid(_))));
+    assert_eq!(raw.get_or_load("large", bytes(8 << 20)).await.unwrap().unwrap().len(), 8 << 20);
+    let hasty = builder(&endpoints).await.load_timeout(ms(20)).build();
+    let never = || database.load(pending::<()>());
+    assert!(matches!(hasty.get_or_load("key", never).await, Err(LoadError::TimedOut)));
+}

@@ -1,0 +1,25 @@
+//! The cache's limits and defaults.
+
+/// The longest namespace, and the longest schema label.
+pub const MAX_LABEL_BYTES: usize = 128;
+/// The longest key.
+pub const MAX_KEY_BYTES: usize = 1024;
+/// The longest tag.
+pub const MAX_TAG_BYTES: usize = 256;
+/// The most tags of one value.
+pub const MAX_TAGS: usize = 16;
+/// The longest value.
+pub const MAX_VALUE_BYTES: usize = 8 << 20;
+/// The longest gRPC message to a node.
+pub const MAX_REQUEST_BYTES: usize = 2 * MAX_VALUE_BYTES;
+/// The longest TTL of a value, in milliseconds: a year.
+pub const MAX_TTL_MS: u64 = 365 * 24 * 60 * 60 * 1000;
+/// The longest TTL of a claim, and the longest wait for one, in milliseconds: an hour.
+pub const MAX_CLAIM_MS: u64 = 60 * 60 * 1000;
+
+/// The TTL of a value that asks for none, in milliseconds.
+pub const DEFAULT_TTL_MS: u64 = 300_000;
+/// The TTL of absence that asks for none, in milliseconds.
+pub const DEFAULT_ABSENT_TTL_MS: u64 = 60_000;
+/// The TTL of a claim that asks for none, in milliseconds.
+pub const DEFAULT_CLAIM_TTL_MS: u64 = 10_000;
