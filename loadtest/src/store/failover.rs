@@ -122,7 +122,8 @@ impl Deployment {
                 is_settled &= self.primary(place).await? == primary;
                 // Only the store's sentinels have this field.
                 let replicas: Vec<HashMap<String, String>> = ask(sentinel, "SENTINEL REPLICAS main").await?;
-                is_settled &= replicas.iter().all(|replica| replica.get("in-sync").is_none_or(|it| it == "1"));
+                is_settled &=
+                    replicas.iter().all(|replica| replica.get("in-sync").is_none_or(|it| it == "1"));
             }
             Ok(is_settled)
         };

@@ -132,6 +132,11 @@ impl Default for Replication {
 }
 
 impl Replication {
+    /// Under an authority neither end of a link is ever quiet, so one that is has most likely broken.
+    pub fn most_silence(&self, has_authority: bool) -> Duration {
+        Duration::from_secs(if has_authority { self.timeout.min(5) } else { self.timeout })
+    }
+
     /// How long replies wait for a silent replica.
     pub fn patience(&self) -> Duration {
         Duration::from_millis(self.ack_timeout)

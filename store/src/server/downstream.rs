@@ -274,8 +274,11 @@ impl Server {
                 replica.heard_at = self.clock;
                 out.tail.raw(b"\n");
             }
-            Stage::Online if replica.knows_offsets && silence.as_secs() > self.config.replication.timeout => {
-                return Err(io::Error::other("it has been silent for repl-timeout"));
+            Stage::Online
+                if replica.knows_offsets
+                    && silence > self.config.replication.most_silence(replica.greeting.epoch.is_some()) =>
+            {
+                return Err(io::Error::other("it has been silent for too long"));
             }
             Stage::Online => {
                 while replica.spool.len() > 0 && out.len() < MOST_BUFFERED {

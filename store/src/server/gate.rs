@@ -142,6 +142,11 @@ impl Server {
         pending.open += 1;
     }
 
+    /// Makes the batch that has just been closed wait for the log's last job too.
+    pub(super) fn await_whole_log(&mut self) {
+        self.gate.closed.back_mut().into_iter().for_each(|closed| closed.job = self.saving.awaited_job);
+    }
+
     /// For a replica whose data has been replaced: what was stored of the old stream says nothing of the new.
     pub(super) fn restart_gate(&mut self) {
         self.gate.stored = None;

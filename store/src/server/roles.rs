@@ -279,6 +279,9 @@ impl Server {
         self.replication.standing.handle_order(order, self.replication.history.offset);
         let duty = self.replication.standing.duty();
         if duty != before {
+            if matches!(before, Duty::Lead(_)) {
+                self.drop_held_clients();
+            }
             self.end_handover();
             self.do_duty(duty);
         }

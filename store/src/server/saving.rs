@@ -168,7 +168,10 @@ impl Server {
                 self.saving.log = LogState::Starting;
                 self.open_stream();
             }
-            (true, _) if self.saving.fsync != Some(settings.fsync) => self.log_head(),
+            (true, _) if self.saving.fsync != Some(settings.fsync) => {
+                self.log_head();
+                self.await_whole_log();
+            }
             (true, _) => {}
         }
         if mem::take(&mut self.saving.wants_sync) {

@@ -18,8 +18,6 @@ const LAST_RETRY: Duration = Duration::from_millis(500);
 /// A snapshot is dear to its sender.
 const SNAPSHOT_RETRY: Duration = Duration::from_secs(5);
 const CONFIRM_EVERY: Duration = Duration::from_secs(1);
-/// Under an authority the primary is never quiet, so a link that is has most likely broken.
-const MOST_SILENCE: Duration = Duration::from_secs(5);
 
 pub enum Link {
     Due(Moment),
@@ -81,9 +79,9 @@ impl Server {
         match self.replication.upstream().map(|upstream| (&upstream.link, upstream.expected.is_some())) {
             Some((Link::Due(due), _)) if *due <= self.clock && is_log_ready => self.dial(),
             Some((&Link::Up(key), has_authority)) => {
-                let timeout = Duration::from_secs(self.config.replication.timeout);
-                let timeout = if has_authority { timeout.min(MOST_SILENCE) } else { timeout };
-                if self.clock - self.clients[key].input.read_at > timeout {
+                if self.clock - self.clients[key].input.read_at
+                    > self.config.replication.most_silence(has_authority)
+                {
                     self.drop_link("the primary has been silent for too long");
                 } else if self.clients[key].input.has_commands {
                     self.schedule(key);
