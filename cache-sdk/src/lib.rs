@@ -29,7 +29,7 @@ pub mod machine;
 mod report;
 mod token;
 
-pub use cache::{Cache, CacheBuilder, CacheStats, LoadError, Served};
+pub use cache::{Cache, CacheBuilder, CacheStats, GuardState, LoadError, Served};
 pub use client::{Client, ClientBuilder};
 pub use error::Error;
 pub use locks::{DEFAULT_TTL, LockGuard, LockRequest};

@@ -10,6 +10,8 @@ pub const MAX_TAG_BYTES: usize = 256;
 pub const MAX_TAGS: usize = 16;
 /// The longest value.
 pub const MAX_VALUE_BYTES: usize = 8 << 20;
+/// The largest filter of a Bloom guard, which holds 56 million keys at 1%.
+pub const MAX_GUARD_BYTES: usize = 64 << 20;
 /// The longest gRPC message to a node.
 pub const MAX_REQUEST_BYTES: usize = 2 * MAX_VALUE_BYTES;
 /// The longest TTL of a value, in milliseconds: a year.

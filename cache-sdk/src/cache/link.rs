@@ -16,7 +16,10 @@ use futures_util::stream;
 use lockd_proto::{
     MAX_BATCH,
     cache::MAX_VALUE_BYTES,
-    v1::{CacheReplies, CacheRequest, CacheRequests, Heartbeat, cache_reply::Answer, cache_request::Call},
+    v1::{
+        CacheReplies, CacheRequest, CacheRequests, Heartbeat, cache_client::CacheClient, cache_reply::Answer,
+        cache_request::Call,
+    },
 };
 use parking_lot::Mutex;
 use prost::Message;
@@ -26,6 +29,7 @@ use tokio::{
     task::AbortHandle,
     time::{interval, sleep, timeout},
 };
+use tonic::transport::Channel;
 
 use super::namespace::Namespace;
 use crate::{
@@ -49,7 +53,7 @@ const BEAT: u64 = 1 << 63;
 #[derive(Clone)]
 enum Health {
     Connecting,
-    Up,
+    Up(Box<CacheClient<Channel>>),
     /// Calls fail at once.
     Down(Error),
 }
@@ -113,16 +117,23 @@ impl CacheLink {
         proved_at > 0 && now < Moment::from_micros(proved_at) + TRUST
     }
 
+    /// For plain calls to the node that the stream goes to.
+    pub(super) async fn stub(&self) -> Result<CacheClient<Channel>, Error> {
+        let mut health = self.shared.health.subscribe();
+        match health.wait_for(|health| !matches!(health, Health::Connecting)).await.as_deref() {
+            Ok(Health::Up(stub)) => Ok((**stub).clone()),
+            Ok(Health::Down(error)) => Err(error.clone()),
+            _ => Err(Error::Stopped),
+        }
+    }
+
     /// A call whose stream breaks is sent once more, on the next.
     pub(super) async fn call(&self, call: &Call) -> Result<Answer, Error> {
         let mut tries = 0;
         while tries < 2 {
             let Some(answer) = self.shared.send(call) else {
-                let mut health = self.shared.health.subscribe();
-                match health.wait_for(|health| !matches!(health, Health::Connecting)).await.as_deref() {
-                    Ok(Health::Down(error)) => return Err(error.clone()),
-                    _ => continue,
-                }
+                self.stub().await?;
+                continue;
             };
             match answer.await {
                 Ok(Answer::Failure(failure)) => {
@@ -248,14 +259,16 @@ impl Driver {
             is_idle = polled.is_pending();
             polled
         });
-        let opening =
-            async { endpoint.dial_cache().await?.batch(outbound).await.map_err(|status| cause(&status)) };
+        let opening = async {
+            let mut stub = endpoint.dial_cache().await?;
+            Ok((stub.batch(outbound).await.map_err(|status| cause(&status))?.into_inner(), stub))
+        };
         let opened = timeout(DIAL_TIMEOUT, opening)
             .await
             .unwrap_or_else(|_| Err(format!("silent for {DIAL_TIMEOUT:?}")));
-        let mut inbound = opened.inspect_err(|_| self.0.queue.lock().stream += 1)?.into_inner();
+        let (mut inbound, stub) = opened.inspect_err(|_| self.0.queue.lock().stream += 1)?;
         self.0.queue.lock().is_open = true;
-        self.0.health.send_replace(Health::Up);
+        self.0.health.send_replace(Health::Up(Box::new(stub)));
         let (mut beats, opened_at) = (interval(BEAT_EVERY), now());
         beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {

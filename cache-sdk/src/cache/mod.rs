@@ -3,6 +3,7 @@
 mod builder;
 mod error;
 mod flight;
+mod guard;
 mod invalidating;
 mod link;
 mod namespace;
@@ -22,7 +23,7 @@ use tokio::sync::oneshot;
 
 pub(crate) use self::link::CacheLink;
 use self::resolve::{Core, Want};
-pub use self::{builder::CacheBuilder, error::LoadError, stats::CacheStats};
+pub use self::{builder::CacheBuilder, error::LoadError, guard::GuardState, stats::CacheStats};
 use crate::Error;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

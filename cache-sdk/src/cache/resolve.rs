@@ -214,6 +214,9 @@ impl<T: Send + Sync + 'static> Core<T> {
         match (&want.answer, entry.state()) {
             (Some(value), _) => {
                 count(&self.counters.shared_hits);
+                if entry.guarded {
+                    count(&self.counters.guard_refusals);
+                }
                 self.keep(
                     &want.key,
                     value,

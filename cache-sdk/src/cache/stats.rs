@@ -31,6 +31,8 @@ counts! {
     local_hits,
     /// Keys that lockd had.
     shared_hits,
+    /// Of those, keys that the Bloom guard ruled out.
+    guard_refusals,
     /// Calls of a loader.
     loads,
     /// Loads that failed, timed out or were refused.

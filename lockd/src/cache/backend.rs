@@ -31,6 +31,7 @@ macro_rules! scripts {
 scripts! {
     CLAIM = "scripts/prelude.lua" "scripts/claim.lua",
     FILL = "scripts/prelude.lua" "scripts/fill.lua",
+    GUARD = "scripts/guard.lua",
     HOLD = "scripts/prelude.lua" "scripts/hold.lua",
     STAMP = "scripts/stamp.lua",
 }
@@ -38,6 +39,11 @@ scripts! {
 /// Adds a call of a script on one key. Its arguments follow.
 pub fn call<'a>(pipeline: &'a mut Pipeline, script: &Script, key: &str) -> &'a mut Pipeline {
     pipeline.cmd("EVALSHA").arg(script.get_hash()).arg(1).arg(key)
+}
+
+/// Anything but a string is empty.
+pub fn bytes(reply: Value) -> bytes::Bytes {
+    if let Value::BulkString(bytes) = reply { bytes.into() } else { bytes::Bytes::new() }
 }
 
 /// Names the store's run if a restart or a failover can undo its writes, and is zeros otherwise. Every stamp
@@ -184,6 +190,7 @@ impl Cache {
                 let failure = |cause: anyhow::Error| format!("{}: {cause}", info.addr());
                 let serve = async {
                     let (link, follower) = (Arc::new(open(&info).await?), connect(&info).await?);
+                    self.forget_guards();
                     backend.0.send_replace(State::Up(link.clone()));
                     if logged.take().is_some() {
                         tracing::info!(store = %info.addr(), "the cache can be used");

@@ -3,7 +3,7 @@
 use lockd_proto::{
     MAX_BATCH,
     cache::*,
-    v1::{Filling, HeldClaim, Invalidation, Lookup, Place},
+    v1::{BeginGuardRequest, Filling, GuardKeys, GuardRequest, HeldClaim, Invalidation, Lookup, Place},
 };
 
 use super::{Error, Result, layout::Proof};
@@ -88,6 +88,25 @@ impl Check for Invalidation {
         }
         texts("key", &self.keys, MAX_BATCH, MAX_KEY_BYTES)?;
         texts("tag", &self.tags, MAX_BATCH, MAX_TAG_BYTES)
+    }
+}
+
+impl Check for BeginGuardRequest {
+    fn check(&self) -> Result<()> {
+        length("namespace", self.namespace.len(), 1, MAX_LABEL_BYTES)
+    }
+}
+
+impl Check for GuardKeys {
+    fn check(&self) -> Result<()> {
+        texts("key", &self.keys, MAX_BATCH, MAX_KEY_BYTES)
+    }
+}
+
+impl Check for GuardRequest {
+    fn check(&self) -> Result<()> {
+        length("namespace", self.namespace.len(), 1, MAX_LABEL_BYTES)?;
+        [&self.add, &self.check].into_iter().try_for_each(|keys| texts("key", keys, MAX_BATCH, MAX_KEY_BYTES))
     }
 }
 

@@ -7,6 +7,7 @@
 //!     wSCHEMA   there if somebody waits for that claim
 //! PREFIX 1:n:NAMESPACE              a stamp
 //! PREFIX 1:t:LENGTH:NAMESPACE:TAG   a stamp
+//! PREFIX 1:g:NAMESPACE              a guard, as `filter` describes it
 //! PREFIX 1:events                   the stream
 //! ```
 //!
@@ -96,6 +97,10 @@ impl Layout {
         self.within("t:", namespace, tag)
     }
 
+    pub fn guard(&self, namespace: &str) -> String {
+        [&self.0, "g:", namespace].concat()
+    }
+
     pub fn events(&self) -> String {
         [&self.0, "events"].concat()
     }
@@ -114,4 +119,9 @@ impl Layout {
 /// The place of an item that has passed its check.
 pub fn place_of(place: &Option<Place>) -> &Place {
     place.as_ref().expect("the item has been checked")
+}
+
+pub fn random_id() -> [u8; 8] {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    (high ^ low).to_le_bytes()
 }

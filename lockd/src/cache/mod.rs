@@ -13,6 +13,8 @@
 mod backend;
 mod checks;
 mod feed;
+mod filter;
+mod guards;
 mod layout;
 mod reading;
 mod target;
@@ -20,8 +22,8 @@ mod writing;
 
 use std::sync::Arc;
 
-use self::{backend::Backend, feed::Feed, layout::Layout};
-pub use self::{checks::Check, feed::Notice, target::Target};
+use self::{backend::Backend, feed::Feed, guards::Guards, layout::Layout};
+pub use self::{checks::Check, feed::Notice, guards::Build, target::Target};
 
 /// Why a call has failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -32,6 +34,8 @@ pub enum Error {
     Unavailable(String),
     #[error("the cache's store is full: {0}")]
     Full(String),
+    #[error("the namespace was invalidated, or another build has ended, since this build began; begin again")]
+    Overtaken,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -43,6 +47,7 @@ pub struct Cache(Arc<Parts>);
 struct Parts {
     backend: Backend,
     feed: Feed,
+    guards: Guards,
     layout: Layout,
 }
 
@@ -52,6 +57,7 @@ impl Cache {
         let cache = Self(Arc::new(Parts {
             backend: Backend::new(),
             feed: Feed::default(),
+            guards: Guards::default(),
             layout: Layout::new(prefix),
         }));
         let own = cache.clone();

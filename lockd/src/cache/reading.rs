@@ -12,8 +12,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     Cache, Error, Result,
-    backend::{self, CLAIM, Run, STAMP},
-    layout::{Proof, Stamp, StoredClaim, StoredValue, place_of},
+    backend::{self, CLAIM, Run, STAMP, bytes},
+    guards::Version,
+    layout::{Proof, Stamp, StoredClaim, StoredValue, place_of, random_id},
 };
 
 /// A stamp outlives every claim that is made under it. Fills make it outlive their values too.
@@ -22,6 +23,9 @@ pub(super) const STAMP_TTL_MS: u64 = 2 * MAX_CLAIM_MS;
 const MOST_ROUNDS: usize = 8;
 /// A node can die between a fill and its notice, so no wait trusts the notice alone for longer.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// One in so many of the keys that a guard rules out is loaded all the same, to see whether the guard is right.
+const SAMPLE: u32 = 1000;
 
 /// The stamps that have been read, by their keys.
 #[derive(Default)]
@@ -49,10 +53,6 @@ impl Stamps {
     pub fn uphold<'a>(&self, mut named: impl Iterator<Item = (String, &'a Stamp)>) -> bool {
         named.all(|(key, stamp)| self.get(&key) == Some(*stamp))
     }
-}
-
-fn bytes(reply: Value) -> Bytes {
-    if let Value::BulkString(bytes) = reply { bytes.into() } else { Bytes::new() }
 }
 
 /// One lookup on its way.
@@ -149,14 +149,18 @@ impl Cache {
         let mut namespaces: Vec<_> =
             searches.iter().map(|search| &place_of(&search.lookup.place).namespace).collect();
         namespaces.dedup();
-        let keys =
-            stamps.ask(namespaces.into_iter().map(|namespace| layout.namespace(namespace)), &mut pipeline);
+        namespaces.sort_unstable();
+        namespaces.dedup();
+        namespaces.iter().for_each(|namespace| Version::ask(&layout.guard(namespace), &mut pipeline));
+        let keys = stamps.ask(namespaces.iter().map(|namespace| layout.namespace(namespace)), &mut pipeline);
         let (replies, run) = self.0.backend.run(&pipeline).await?;
         let mut replies = replies.into_iter();
         searches.iter_mut().zip(&mut replies).for_each(|(search, reply)| search.seen = bytes(reply));
         let time = replies.next().and_then(|time| redis::from_redis_value::<(u64, u64)>(time).ok());
         let now = time.map(|(seconds, micros)| seconds * 1000 + micros / 1000);
         let now = now.ok_or_else(|| Error::Unavailable("its answer to TIME is malformed".into()))?;
+        let guards: Vec<_> =
+            namespaces.into_iter().filter_map(|it| Some((it, Version::take(&mut replies)?))).collect();
         stamps.note(keys, replies, run);
 
         let values: Vec<_> = searches.iter().map(|search| StoredValue::decode(&search.seen)).collect();
@@ -169,6 +173,22 @@ impl Cache {
         for (search, value) in searches.iter_mut().zip(values) {
             let namespace = &place_of(&search.lookup.place).namespace;
             search.judge(value.filter(|value| stamps.uphold(layout.stamps(namespace, &value.proof))), now);
+        }
+        for (namespace, version) in guards.into_iter().filter(|(_, version)| version.is_ready(run)) {
+            let is_miss = |it: &Search<'_>| {
+                it.entry.state() == State::Missing && place_of(&it.lookup.place).namespace == *namespace
+            };
+            if searches.iter().any(|search| is_miss(search))
+                && let Some(copy) = &*self.copy_of(namespace, version).await?
+            {
+                for search in searches.iter_mut().filter(|search| is_miss(search)) {
+                    if copy.rules_out(&place_of(&search.lookup.place).key) && fastrand::u32(..SAMPLE) > 0 {
+                        search.entry =
+                            Entry { state: State::Absent.into(), guarded: true, ..Entry::default() };
+                        search.wants_claim = false;
+                    }
+                }
+            }
         }
         Ok((stamps, run, now))
     }
@@ -253,11 +273,6 @@ impl Cache {
     }
 }
 
-fn random_id() -> [u8; 8] {
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    (high ^ low).to_le_bytes()
-}
-
 fn searches(lookups: &[Lookup]) -> Vec<Search<'_>> {
     let search = |lookup| Search {
         lookup,
@@ -298,7 +313,7 @@ impl Search<'_> {
                     value: value.unwrap_or_default(),
                     fresh_ms,
                     tags,
-                    claim: String::new(),
+                    ..Entry::default()
                 };
                 (entry, fresh_ms <= refresh_ahead_ms)
             }

@@ -37,6 +37,10 @@ struct Use<'a, A> {
 
 impl Cache {
     pub async fn fill(&self, fillings: &[Filling]) -> Result<Vec<Outcome>> {
+        for place in fillings.iter().filter(|filling| !filling.absent).map(|filling| place_of(&filling.place))
+        {
+            self.check_found(&place.namespace, &place.key);
+        }
         let uses = fillings.iter().map(|filling| {
             let ttl_ms = filling.ttl_ms.unwrap_or(DEFAULT_TTL_MS);
             let ttl_ms = if filling.absent {
@@ -128,6 +132,10 @@ impl Cache {
             return Ok(());
         }
         let (layout, mut pipeline) = (&self.0.layout, Pipeline::new());
+        // The guard is told first, so that no read finds a new row's key gone and ruled out.
+        let told: Vec<_> = invalidations.iter().filter(|it| it.all || !it.keys.is_empty()).collect();
+        told.iter().for_each(|invalidation| self.tell_guard(&mut pipeline, invalidation));
+        let told: Vec<_> = told.into_iter().map(|invalidation| invalidation.namespace.clone()).collect();
         for Invalidation { namespace, keys, tags, all } in &invalidations {
             let entries = keys.iter().map(|key| layout.entry(namespace, key));
             let stamps = tags
@@ -137,7 +145,9 @@ impl Cache {
             entries.chain(stamps).for_each(|key| _ = pipeline.cmd("DEL").arg(key));
         }
         self.append(&mut pipeline, Event { invalidations, ..Event::default() });
-        self.0.backend.run(&pipeline).await.map(drop)
+        let replies = self.0.backend.run(&pipeline).await?.0;
+        told.iter().zip(&replies).for_each(|(namespace, reply)| self.after_telling_guard(namespace, reply));
+        Ok(())
     }
 }
 

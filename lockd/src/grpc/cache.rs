@@ -18,7 +18,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Result, Status, Streaming};
 
-use crate::cache::{self, Cache, Check, Error, Notice};
+use crate::cache::{self, Build, Cache, Check, Error, Notice};
 
 /// A stream is not read while so many of its batches and waits are under way.
 const MOST_UNDER_WAY: usize = 1 << 16;
@@ -30,6 +30,7 @@ impl From<Error> for Status {
         match error {
             Error::Invalid(_) => Self::invalid_argument(error.to_string()),
             Error::Unavailable(_) => Self::unavailable(error.to_string()),
+            Error::Overtaken => Self::aborted(error.to_string()),
             Error::Full(_) => Self::resource_exhausted(error.to_string()),
         }
     }
@@ -80,6 +81,46 @@ impl cache_server::Cache for Service {
         checked(&request.get_ref().invalidations)?;
         self.0.invalidate(request.into_inner().invalidations).await?;
         Ok(Response::new(v1::Invalidated {}))
+    }
+
+    async fn begin_guard(
+        &self,
+        request: Request<v1::BeginGuardRequest>,
+    ) -> Result<Response<v1::BeginGuardReply>> {
+        request.get_ref().check()?;
+        Ok(Response::new(v1::BeginGuardReply {
+            build: self.0.begin_guard(&request.get_ref().namespace).await?,
+        }))
+    }
+
+    async fn build_guard(
+        &self,
+        request: Request<Streaming<v1::GuardKeys>>,
+    ) -> Result<Response<v1::GuardStatus>> {
+        let (mut messages, cut_short) =
+            (request.into_inner(), || Status::invalid_argument("no message had is_last"));
+        let mut message = messages.message().await?.ok_or_else(cut_short)?;
+        let mut build = Build::new(
+            message.namespace.clone(),
+            &message.build,
+            message.capacity,
+            message.false_positive_rate,
+        )?;
+        loop {
+            message.check()?;
+            message.keys.iter().for_each(|key| build.filter.add(key.as_bytes()));
+            if message.is_last {
+                return Ok(Response::new(self.0.finish_guard(build).await?));
+            }
+            // Messages that have queued up must not keep the thread from locks.
+            tokio::task::yield_now().await;
+            message = messages.message().await?.ok_or_else(cut_short)?;
+        }
+    }
+
+    async fn guard(&self, request: Request<v1::GuardRequest>) -> Result<Response<v1::GuardStatus>> {
+        request.get_ref().check()?;
+        Ok(Response::new(self.0.guard(request.into_inner()).await?))
     }
 
     type BatchStream = BoxStream<'static, Result<v1::CacheReplies>>;

@@ -37,6 +37,7 @@ impl From<Error> for Refusal {
         let (status, code) = match error {
             Error::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid"),
             Error::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            Error::Overtaken => (StatusCode::CONFLICT, "build_lost"),
             Error::Full(_) => (StatusCode::TOO_MANY_REQUESTS, "limit"),
         };
         Self::new(status, code, error.to_string())

@@ -1,6 +1,7 @@
 //! The HTTP server: routes, the middleware around them, and the API's description.
 
 mod cache;
+mod guards;
 mod input;
 mod locks;
 mod origin;
@@ -48,7 +49,12 @@ use crate::{
         cache::extend,
         cache::abandon,
         cache::invalidate_key,
-        cache::invalidate
+        cache::invalidate,
+        guards::describe,
+        guards::remove,
+        guards::change,
+        guards::begin,
+        guards::build
     )
 )]
 struct Api;
@@ -72,7 +78,7 @@ pub async fn serve(
         .layer(DefaultBodyLimit::max(input::MOST_BODY_BYTES));
     let router = Router::new()
         .merge(locks::routes())
-        .merge(cache::routes().with_state(cache))
+        .merge(cache::routes().merge(guards::routes()).with_state(cache))
         .route("/healthz", get(alive))
         .route("/readyz", get(ready))
         .route("/openapi.json", get(async || Json(Api::openapi())))

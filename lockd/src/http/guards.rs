@@ -1,0 +1,144 @@
+//! The routes under `/v1/guards`.
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, State},
+    routing::post,
+};
+use lockd_proto::v1::{self, guard_status};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    Refusal,
+    input::{Body, Named, Query, Raw},
+};
+use crate::cache::{Build, Cache, Check};
+
+const MOST_KEYS_BYTES: usize = 256 << 20;
+
+pub fn routes() -> Router<Cache> {
+    Router::new().route("/v1/guards/{namespace}", post(change).get(describe).delete(remove)).route(
+        "/v1/guards/{namespace}/build",
+        post(begin).put(build).layer(DefaultBodyLimit::max(MOST_KEYS_BYTES)),
+    )
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct GuardStatus {
+    /// `none`, `building`, `ready` or `doubted`. Only one that is ready rules keys out.
+    state: &'static str,
+    filter_bytes: u64,
+    log_bytes: u64,
+    /// For each key that was checked.
+    may_exist: Vec<bool>,
+}
+
+impl From<v1::GuardStatus> for GuardStatus {
+    fn from(status: v1::GuardStatus) -> Self {
+        let state = match status.state() {
+            guard_status::State::Building => "building",
+            guard_status::State::Ready => "ready",
+            guard_status::State::Doubted => "doubted",
+            _ => "none",
+        };
+        Self {
+            state,
+            filter_bytes: status.filter_bytes,
+            log_bytes: status.log_bytes,
+            may_exist: status.may_exist,
+        }
+    }
+}
+
+type Answer = Result<Json<GuardStatus>, Refusal>;
+
+async fn ask(cache: &Cache, request: v1::GuardRequest) -> Answer {
+    request.check()?;
+    Ok(Json(cache.guard(request).await?.into()))
+}
+
+/// Describes a namespace's Bloom guard.
+#[utoipa::path(get, path = "/v1/guards/{namespace}", tag = "cache", params(("namespace" = String, Path)),
+    responses((status = 200, description = "Its state", body = GuardStatus)))]
+pub async fn describe(State(cache): State<Cache>, Named(namespace): Named) -> Answer {
+    ask(&cache, v1::GuardRequest { namespace, ..Default::default() }).await
+}
+
+/// Removes it.
+#[utoipa::path(delete, path = "/v1/guards/{namespace}", tag = "cache", params(("namespace" = String, Path)),
+    responses((status = 200, description = "Its state", body = GuardStatus)))]
+pub async fn remove(State(cache): State<Cache>, Named(namespace): Named) -> Answer {
+    ask(&cache, v1::GuardRequest { namespace, remove: true, ..Default::default() }).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GuardRequest {
+    add: Option<Vec<String>>,
+    check: Option<Vec<String>>,
+}
+
+/// Adds keys to it, and then checks keys.
+#[utoipa::path(post, path = "/v1/guards/{namespace}", tag = "cache", params(("namespace" = String, Path)),
+    request_body = GuardRequest, responses((status = 200, description = "Its state", body = GuardStatus)))]
+pub async fn change(
+    State(cache): State<Cache>,
+    Named(namespace): Named,
+    Body(request): Body<GuardRequest>,
+) -> Answer {
+    let (add, check) = (request.add.unwrap_or_default(), request.check.unwrap_or_default());
+    ask(&cache, v1::GuardRequest { namespace, add, check, remove: false }).await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Begun {
+    /// Opaque. The `PUT` needs it.
+    build: String,
+}
+
+/// Begins to build or rebuild it. Read the keys from the database only after this has answered.
+#[utoipa::path(post, path = "/v1/guards/{namespace}/build", tag = "cache", params(("namespace" = String, Path)),
+    responses((status = 200, description = "Begun", body = Begun)))]
+pub async fn begin(State(cache): State<Cache>, Named(namespace): Named) -> Result<Json<Begun>, Refusal> {
+    let request = v1::BeginGuardRequest { namespace };
+    request.check()?;
+    Ok(Json(Begun { build: cache.begin_guard(&request.namespace).await? }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct BuildRequest {
+    build: String,
+    /// How many keys it is sized for.
+    capacity: u64,
+    /// 0.01 by default.
+    false_positive_rate: Option<f64>,
+}
+
+/// Ends a build. The body has every key, one a line.
+#[utoipa::path(put, path = "/v1/guards/{namespace}/build", tag = "cache",
+    params(("namespace" = String, Path), BuildRequest), request_body(content_type = "text/plain"), responses(
+    (status = 200, description = "Its state", body = GuardStatus),
+    (status = 400, description = "`invalid`", body = Refusal),
+    (status = 409, description = "`build_lost`", body = Refusal),
+))]
+pub async fn build(
+    State(cache): State<Cache>,
+    Named(namespace): Named,
+    Query(request): Query<BuildRequest>,
+    Raw(body): Raw<MOST_KEYS_BYTES>,
+) -> Answer {
+    let mut build = Build::new(namespace, &request.build, request.capacity, request.false_positive_rate)?;
+    // Hashing millions of keys must not hold up locks.
+    let filling = tokio::task::spawn_blocking(move || {
+        // A key with stray spaces may be meant either way, and one key too many does no harm.
+        for line in str::from_utf8(&body).ok()?.trim_start_matches('\u{feff}').lines() {
+            [line, line.trim()].into_iter().for_each(|key| build.filter.add(key.as_bytes()));
+        }
+        Some(build)
+    });
+    let build = filling.await.ok().flatten().ok_or_else(|| Refusal::invalid("the keys are not UTF-8"))?;
+    Ok(Json(cache.finish_guard(build).await?.into()))
+}
