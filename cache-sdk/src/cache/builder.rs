@@ -19,6 +19,8 @@ pub(super) struct Settings {
     pub claim_ttl: Duration,
     pub local_bytes: u64,
     pub most_loads: usize,
+    pub most_loads_per_s: u32,
+    pub again_after: Duration,
     pub load_timeout: Duration,
     pub breaker_failures: u32,
     pub breaker_pause: Duration,
@@ -67,6 +69,8 @@ impl Client {
             claim_ttl: Duration::from_secs(3),
             local_bytes: 64 << 20,
             most_loads: 32,
+            most_loads_per_s: 0,
+            again_after: Duration::ZERO,
             load_timeout: Duration::from_secs(10),
             breaker_failures: 10,
             breaker_pause: Duration::from_secs(1),
@@ -106,6 +110,12 @@ impl<T: Send + Sync + 'static> CacheBuilder<T> {
         local_bytes: u64 => local_bytes,
         /// How many loads this process runs at once. 32 by default. Another waits up to 2 s for its turn.
         max_loads: usize => most_loads,
+        /// How many keys of the namespace the whole fleet loads in a second. A load waits for its turn for up to half of
+        /// `claim_ttl`, and is otherwise refused. Off by default.
+        max_loads_per_second: u32 => most_loads_per_s,
+        /// Has lockd repeat each invalidation after so long, for loaders that read a lagging replica of the database.
+        /// [`Cache::write_then_invalidate`] then also invalidates before its write. Off by default.
+        invalidate_again_after: Duration => again_after,
         /// How long a load may take. 10 s by default.
         load_timeout: Duration => load_timeout,
     }

@@ -17,7 +17,7 @@ pub enum LoadError {
     /// The load took longer than its timeout, here or in another process.
     #[error("the load took too long")]
     TimedOut,
-    /// This process is running as many loads as it may, and none has ended in time.
+    /// This process, or the fleet, is at its limit on loads, and no turn has come in time.
     #[error("too many loads are under way")]
     Overloaded,
     /// Loads have been failing, so the database is being left alone.

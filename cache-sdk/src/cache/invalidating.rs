@@ -9,7 +9,11 @@ use lockd_proto::{
     v1::{Invalidation, cache_request::Call},
 };
 
-use super::{Cache, link::STALEST, resolve::Core};
+use super::{
+    Cache,
+    link::STALEST,
+    resolve::{Core, millis},
+};
 use crate::Error;
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -26,7 +30,9 @@ pub(super) struct Debt {
 
 impl<T: Send + Sync + 'static> Core<T> {
     fn invalidation(&self) -> Invalidation {
-        Invalidation { namespace: self.settings.namespace.clone(), ..Invalidation::default() }
+        let (namespace, again_after_ms) =
+            (self.settings.namespace.clone(), millis(self.settings.again_after));
+        Invalidation { namespace, again_after_ms, ..Invalidation::default() }
     }
 
     fn of_keys(&self, keys: impl IntoIterator<Item: Display>) -> Vec<Invalidation> {
@@ -131,8 +137,13 @@ impl<T: Send + Sync + 'static> Cache<T> {
         write: impl Future<Output = R> + Send + 'static,
     ) -> (R, Result<(), Error>) {
         let (core, invalidations) = (self.0.clone(), self.0.of_keys(keys));
-        let both =
-            tokio::spawn(async move { (tokio::spawn(write).await, core.send_all(invalidations).await) });
+        let both = tokio::spawn(async move {
+            // This one is repeated too, which covers a process that dies between the write and the next.
+            if !core.settings.again_after.is_zero() {
+                let _ = core.send_all(invalidations.clone()).await;
+            }
+            (tokio::spawn(write).await, core.send_all(invalidations).await)
+        });
         let both = both.await.and_then(|(written, invalidated)| Ok((written?, invalidated)));
         both.unwrap_or_else(|ended| std::panic::resume_unwind(ended.into_panic()))
     }

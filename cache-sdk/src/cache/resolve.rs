@@ -64,17 +64,19 @@ pub(super) struct Want<T> {
     tags: Vec<String>,
     answer: Option<Found<T>>,
     is_undecodable: bool,
+    /// When the fleet's limit lets its load begin.
+    turn: Moment,
     /// It is to be loaded: under this claim and the basis of its lookup, or with neither if lockd is away.
     load: Option<Option<(String, Basis)>>,
 }
 
 impl<T> Want<T> {
     pub fn new(key: Arc<str>, tags: Vec<String>) -> Self {
-        Self { key, tags, answer: None, is_undecodable: false, load: None }
+        Self { key, tags, answer: None, is_undecodable: false, turn: Moment::default(), load: None }
     }
 }
 
-fn millis(span: Duration) -> u64 {
+pub(super) fn millis(span: Duration) -> u64 {
     u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
 }
 
@@ -195,6 +197,7 @@ impl<T: Send + Sync + 'static> Core<T> {
             accept_stale: !self.settings.stale.is_zero(),
             refresh_ahead_ms: millis(self.settings.refresh_ahead),
             reject: want.is_undecodable,
+            max_loads_per_s: self.settings.most_loads_per_s,
         });
         let (since, sent) = (self.namespace.now(), now());
         let entry: Entry = match self.link.call(&lookup).await {
@@ -231,9 +234,11 @@ impl<T: Send + Sync + 'static> Core<T> {
                 want.is_undecodable = true;
             }
             (None, State::Loading) => count(&self.counters.waits),
+            (None, State::Throttled) => return Err(LoadError::Overloaded),
             (None, _) => {}
         }
         if !entry.claim.is_empty() {
+            want.turn = now() + Duration::from_millis(entry.start_after_ms);
             want.load = Some(Some((entry.claim, self.namespace.basis(since, &want.tags))));
         }
         Ok(())
@@ -253,6 +258,14 @@ impl<T: Send + Sync + 'static> Core<T> {
             count(&self.counters.loads);
             load(positions).await
         });
+        let turn =
+            wants.iter().filter(|want| want.load.is_some()).map(|want| want.turn).max().unwrap_or_default();
+        let loading = async {
+            if turn > now() {
+                tokio::time::sleep(turn - now()).await;
+            }
+            loading.await
+        };
         let values = tokio::select! {
             values = loading.instrument(span) => values.inspect_err(|_| count(&self.counters.failed_loads))?,
             never = self.keep_claims(wants) => match never {},

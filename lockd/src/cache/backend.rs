@@ -30,9 +30,11 @@ macro_rules! scripts {
 
 scripts! {
     CLAIM = "scripts/prelude.lua" "scripts/claim.lua",
+    DELAY = "scripts/delay.lua",
     FILL = "scripts/prelude.lua" "scripts/fill.lua",
     GUARD = "scripts/guard.lua",
     HOLD = "scripts/prelude.lua" "scripts/hold.lua",
+    PACE = "scripts/pace.lua",
     STAMP = "scripts/stamp.lua",
 }
 
@@ -84,6 +86,11 @@ impl Backend {
         let since = Instant::now().checked_sub(OUTAGE).unwrap_or_else(Instant::now);
         self.0.send_replace(State::Down { since, cause: cause.into() });
         std::future::pending().await
+    }
+
+    /// Waits until there is a connection, without asking for one.
+    pub async fn come_up(&self) {
+        let _ = self.0.subscribe().wait_for(|state| matches!(state, State::Up(_))).await;
     }
 
     fn set_down(&self, cause: String) {

@@ -86,6 +86,7 @@ impl Check for Invalidation {
         if self.keys.is_empty() && self.tags.is_empty() && !self.all {
             return Err(Error::Invalid("an invalidation needs keys, tags or `all`".into()));
         }
+        number("again_after_ms", Some(self.again_after_ms), 0, MAX_CLAIM_MS)?;
         texts("key", &self.keys, MAX_BATCH, MAX_KEY_BYTES)?;
         texts("tag", &self.tags, MAX_BATCH, MAX_TAG_BYTES)
     }

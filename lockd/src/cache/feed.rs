@@ -84,7 +84,9 @@ impl Feed {
     }
 
     fn pass_on(&self, event: Event) {
-        for Invalidation { namespace, keys, tags, all } in event.invalidations.iter().chain(&event.settled) {
+        for Invalidation { namespace, keys, tags, all, .. } in
+            event.invalidations.iter().chain(&event.settled)
+        {
             match *all || !tags.is_empty() {
                 true => self.stripes.iter().for_each(Notify::notify_waiters),
                 false => keys.iter().for_each(|key| self.stripe(namespace, key).notify_waiters()),

@@ -8,6 +8,8 @@
 //! PREFIX 1:n:NAMESPACE              a stamp
 //! PREFIX 1:t:LENGTH:NAMESPACE:TAG   a stamp
 //! PREFIX 1:g:NAMESPACE              a guard, as `filter` describes it
+//! PREFIX 1:p:NAMESPACE              when the next load may begin
+//! PREFIX 1:delayed                  a sorted set of invalidations, by when they are due
 //! PREFIX 1:events                   the stream
 //! ```
 //!
@@ -99,6 +101,14 @@ impl Layout {
 
     pub fn guard(&self, namespace: &str) -> String {
         [&self.0, "g:", namespace].concat()
+    }
+
+    pub fn pace(&self, namespace: &str) -> String {
+        [&self.0, "p:", namespace].concat()
+    }
+
+    pub fn delayed(&self) -> String {
+        [&self.0, "delayed"].concat()
     }
 
     pub fn events(&self) -> String {

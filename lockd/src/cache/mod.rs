@@ -12,10 +12,12 @@
 
 mod backend;
 mod checks;
+mod delayed;
 mod feed;
 mod filter;
 mod guards;
 mod layout;
+mod pacing;
 mod reading;
 mod target;
 mod writing;
@@ -63,7 +65,9 @@ impl Cache {
         let own = cache.clone();
         (cache, async move {
             match target {
-                Some(target) => tokio::join!(own.keep_connected(target), own.keep_beating()).0,
+                Some(target) => {
+                    tokio::join!(own.keep_connected(target), own.keep_beating(), own.keep_repeating()).0
+                }
                 None => {
                     own.0
                         .backend

@@ -122,6 +122,8 @@ impl Cache {
             }
         }
         open.into_iter().for_each(Search::join);
+        let answers: Vec<_> = searches.iter_mut().map(|search| (search.lookup, &mut search.entry)).collect();
+        self.pace(answers).await?;
         Ok(searches)
     }
 

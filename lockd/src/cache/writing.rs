@@ -136,7 +136,7 @@ impl Cache {
         let told: Vec<_> = invalidations.iter().filter(|it| it.all || !it.keys.is_empty()).collect();
         told.iter().for_each(|invalidation| self.tell_guard(&mut pipeline, invalidation));
         let told: Vec<_> = told.into_iter().map(|invalidation| invalidation.namespace.clone()).collect();
-        for Invalidation { namespace, keys, tags, all } in &invalidations {
+        for Invalidation { namespace, keys, tags, all, .. } in &invalidations {
             let entries = keys.iter().map(|key| layout.entry(namespace, key));
             let stamps = tags
                 .iter()
@@ -144,6 +144,7 @@ impl Cache {
                 .chain(all.then(|| layout.namespace(namespace)));
             entries.chain(stamps).for_each(|key| _ = pipeline.cmd("DEL").arg(key));
         }
+        invalidations.iter().filter(|it| it.again_after_ms > 0).for_each(|it| self.delay(&mut pipeline, it));
         self.append(&mut pipeline, Event { invalidations, ..Event::default() });
         let replies = self.0.backend.run(&pipeline).await?.0;
         told.iter().zip(&replies).for_each(|(namespace, reply)| self.after_telling_guard(namespace, reply));

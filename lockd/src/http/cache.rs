@@ -56,10 +56,14 @@ fn checked<T: Check>(item: T) -> Result<[T; 1], Error> {
 pub struct Claimed {
     /// Opaque. The fill needs it.
     claim: String,
+    /// With `max_loads_per_s`, how long to wait before loading.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    start_after_ms: Option<u64>,
 }
 
 fn answer(entry: v1::Entry) -> Response {
     let not_found = |code, message| Refusal::new(StatusCode::NOT_FOUND, code, message).into_response();
+    let start_after_ms = Some(entry.start_after_ms).filter(|&delay| delay > 0);
     let mut response = match entry.state() {
         entry::State::Found => ([(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], entry.value).into_response(),
         entry::State::Absent => not_found("absent", "the database is known to have no such row"),
@@ -67,10 +71,17 @@ fn answer(entry: v1::Entry) -> Response {
             let message = "another caller is loading it; ask again, or wait for it with a longer wait_ms";
             return Refusal::new(StatusCode::CONFLICT, "loading", message).into_response();
         }
+        entry::State::Throttled => {
+            let message = "the namespace is at its max_loads_per_s; ask again later";
+            return Refusal::new(StatusCode::TOO_MANY_REQUESTS, "limit", message).into_response();
+        }
         _ if entry.claim.is_empty() => {
             return not_found("not_cached", "nothing is cached here; claim it to load it");
         }
-        _ => return (StatusCode::ACCEPTED, Json(Claimed { claim: entry.claim })).into_response(),
+        _ => {
+            return (StatusCode::ACCEPTED, Json(Claimed { claim: entry.claim, start_after_ms }))
+                .into_response();
+        }
     };
     response.headers_mut().insert("lockd-fresh-ms", entry.fresh_ms.into());
     if let Some(claim) = entry.claim.parse().ok().filter(|_| !entry.claim.is_empty()) {
@@ -125,6 +136,8 @@ pub struct ClaimRequest {
     accept_stale: Option<bool>,
     /// Gives one caller that header when a value has less than this left.
     refresh_ahead_ms: Option<u64>,
+    /// The fleet's limit on loads in this namespace.
+    max_loads_per_s: Option<u32>,
 }
 
 /// Reads a value, and on a miss gives one caller in the fleet the claim to load it.
@@ -148,6 +161,7 @@ pub async fn claim(
         accept_stale: request.accept_stale.unwrap_or(false),
         refresh_ahead_ms: request.refresh_ahead_ms.unwrap_or(0),
         reject: false,
+        max_loads_per_s: request.max_loads_per_s.unwrap_or(0),
     };
     Ok(answer(cache.claim_or_wait(&checked(lookup)?).await?.remove(0)))
 }
@@ -247,7 +261,7 @@ pub async fn invalidate_key(
     invalidate(
         cache,
         Named(namespace),
-        Body(InvalidateRequest { keys: Some(vec![key]), tags: None, all: None }),
+        Body(InvalidateRequest { keys: Some(vec![key]), tags: None, all: None, again_after_ms: None }),
     )
     .await
 }
@@ -259,6 +273,8 @@ pub struct InvalidateRequest {
     tags: Option<Vec<String>>,
     /// The whole namespace.
     all: Option<bool>,
+    /// Repeats it after so long, for loaders that read a lagging replica of the database.
+    again_after_ms: Option<u64>,
 }
 
 /// Invalidates keys, tags or a whole namespace.
@@ -270,9 +286,12 @@ pub struct InvalidateRequest {
 pub async fn invalidate(
     State(cache): State<Cache>,
     Named(namespace): Named,
-    Body(InvalidateRequest { keys, tags, all }): Body<InvalidateRequest>,
+    Body(InvalidateRequest { keys, tags, all, again_after_ms }): Body<InvalidateRequest>,
 ) -> Result<StatusCode, Refusal> {
     let (keys, tags, all) = (keys.unwrap_or_default(), tags.unwrap_or_default(), all.unwrap_or(false));
-    cache.invalidate(checked(v1::Invalidation { namespace, keys, tags, all })?.into()).await?;
+    let again_after_ms = again_after_ms.unwrap_or(0);
+    cache
+        .invalidate(checked(v1::Invalidation { namespace, keys, tags, all, again_after_ms })?.into())
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -218,3 +218,29 @@ async fn what_is_too_long_or_too_slow_gets_an_error_that_says_so() {
     let never = || database.load(pending::<()>());
     assert!(matches!(hasty.get_or_load("key", never).await, Err(LoadError::TimedOut)));
 }
+
+#[tokio::test]
+async fn a_delayed_second_delete_outlives_the_node_that_took_it() {
+    let (mut node, endpoints, lagging) = node().await;
+    let cache = builder(&endpoints).await.invalidate_again_after(ms(1500)).build();
+    cache.invalidate("key").await.unwrap();
+    let old = lagging.read(&cache, "key").await;
+    node.restart().await;
+    let version = lagging.write();
+    assert!(old < version);
+    lagging.comes_to(&cache, "key", version).await;
+}
+
+#[tokio::test]
+async fn the_fleets_limit_spaces_loads_out_and_refuses_those_that_would_wait_too_long() {
+    let (_node, endpoints, database) = node().await;
+    let limited = async |rate| builder(&endpoints).await.max_loads_per_second(rate).build();
+    let (caches, keys, began) =
+        ([limited(50).await, limited(50).await], (0..26).map(|key| key.to_string()), Instant::now());
+    join_all(keys.enumerate().map(async |(at, key)| database.read(&caches[at % 2], &key).await)).await;
+    assert!(began.elapsed() >= ms(490) && database.loads() == 26);
+
+    let none = async |_: Vec<u64>| anyhow::Ok(HashMap::new());
+    assert!(matches!(limited(1).await.get_or_load_many(100..200, none).await, Err(LoadError::Overloaded)));
+    assert_eq!(database.read(&builder(&endpoints).await.build(), "100").await, 0);
+}
