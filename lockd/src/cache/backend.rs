@@ -163,6 +163,27 @@ async fn connect(info: &ConnectionInfo) -> redis::RedisResult<MultiplexedConnect
     redis::Client::open(info.clone())?.get_multiplexed_async_connection_with_config(&config).await
 }
 
+/// Runs each command that the cache needs on a key of its own, and names those that the user may not.
+async fn check_permissions(connection: &mut MultiplexedConnection, key: &str) -> anyhow::Result<()> {
+    let probes = "TIME; GET k; SET k 1 PX 1000; APPEND k 1; SETRANGE k 0 1; GETRANGE k 0 0; STRLEN k; PTTL k; \
+        HGET k f; HSET k f 1; HSETNX k f 1; HDEL k f; ZADD k 1 m; ZRANGEBYSCORE k 0 0; ZREM k m; XADD k * f 1; \
+        XRANGE k - +; XREVRANGE k + -; XREAD STREAMS k 0; EVALSHA 0 1 k; PEXPIRE k 1000; DEL k";
+    let (mut pipeline, mut names) = (Pipeline::new(), Vec::new());
+    for words in
+        probes.split("; ").map(|probe| probe.split(' ').map(|word| if word == "k" { key } else { word }))
+    {
+        let words: Vec<_> = words.collect();
+        pipeline.cmd(words[0]).arg(&words[1..]);
+        names.push(words[0]);
+    }
+    // Most of them meet the wrong type, which is found only after the permission.
+    let errors = pipeline.exec_async(connection).await.err().and_then(RedisError::into_server_errors);
+    let denied = errors.iter().flat_map(|errors| errors.iter()).filter(|(_, error)| error.code() == "NOPERM");
+    let denied: Vec<_> = denied.map(|(at, _)| names[*at]).collect();
+    anyhow::ensure!(denied.is_empty(), "its user may not run {} on keys such as {key}", denied.join(", "));
+    Ok(())
+}
+
 async fn open(info: &ConnectionInfo) -> anyhow::Result<Link> {
     let mut connection = connect(info).await?;
     let about: InfoDict = redis::cmd("INFO").query_async(&mut connection).await?;
@@ -196,7 +217,10 @@ impl Cache {
                 let info = target.primary().await?;
                 let failure = |cause: anyhow::Error| format!("{}: {cause}", info.addr());
                 let serve = async {
-                    let (link, follower) = (Arc::new(open(&info).await?), connect(&info).await?);
+                    let (link, mut follower) = (Arc::new(open(&info).await?), connect(&info).await?);
+                    if !target.is_embedded {
+                        check_permissions(&mut follower, &self.0.layout.probe()).await?;
+                    }
                     self.forget_guards();
                     backend.0.send_replace(State::Up(link.clone()));
                     if logged.take().is_some() {

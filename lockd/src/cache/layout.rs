@@ -111,6 +111,11 @@ impl Layout {
         [&self.0, "delayed"].concat()
     }
 
+    /// A key that holds nothing of use.
+    pub fn probe(&self) -> String {
+        [&self.0, "probe"].concat()
+    }
+
     pub fn events(&self) -> String {
         [&self.0, "events"].concat()
     }

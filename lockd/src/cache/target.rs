@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use lockd_store::sentinel::Observer;
 use redis::{
-    AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, io::tcp::TcpSettings,
+    AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates,
+    io::tcp::TcpSettings,
 };
 
 const SENTINEL_PATIENCE: Duration = Duration::from_millis(500);
@@ -33,9 +34,23 @@ fn connection(url: &str) -> Result<ConnectionInfo, String> {
 }
 
 impl Target {
-    /// No error repeats the URL, which may have a password.
-    pub fn parse(url: &str, password: Option<&str>) -> Result<Self, String> {
+    /// `authority` is a certificate in PEM, to be trusted instead of the system's. No error repeats the URL, which may have a password.
+    pub fn parse(url: &str, password: Option<&str>, authority: Option<Vec<u8>>) -> Result<Self, String> {
         let (info, place) = match url.trim().split_once("://") {
+            Some(("rediss", _)) => {
+                let certificates = TlsCertificates { client_tls: None, root_cert: authority };
+                let client = redis::Client::build_with_tls(connection(url.trim())?, certificates);
+                (
+                    client
+                        .map_err(|cause| format!("TLS cannot be set up: {cause}"))?
+                        .get_connection_info()
+                        .clone(),
+                    Place::Fixed,
+                )
+            }
+            _ if authority.is_some() => {
+                return Err("with --cache-ca-file it must begin with rediss://".into());
+            }
             Some(("redis", _)) => (connection(url.trim())?, Place::Fixed),
             Some(("redis+sentinel", rest)) => {
                 let (login, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
@@ -48,7 +63,7 @@ impl Target {
                 let place = Place::Sentinels(sentinels.collect::<Result<_, _>>()?, name.into());
                 (connection(&format!("redis://{login}primary/{db}"))?, place)
             }
-            _ => return Err("it must begin with redis:// or redis+sentinel://".into()),
+            _ => return Err("it must begin with redis://, rediss:// or redis+sentinel://".into()),
         };
         let login =
             password.into_iter().fold(info.redis_settings().clone(), |login, word| login.set_password(word));

@@ -100,6 +100,7 @@ impl Config {
 fn cache(settings: &Settings) -> anyhow::Result<Option<Target>> {
     let Some(url) = &settings.cache else {
         ensure!(settings.cache_password_file.is_none(), "--cache-password-file needs --cache");
+        ensure!(settings.cache_ca_file.is_none(), "--cache-ca-file needs --cache");
         return Ok(None);
     };
     let read = |path| {
@@ -108,7 +109,8 @@ fn cache(settings: &Settings) -> anyhow::Result<Option<Target>> {
     let password = settings.cache_password_file.as_deref().map(read).transpose()?;
     let password =
         password.as_deref().map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
-    Target::parse(url, password).map(Some).map_err(|cause| anyhow!("--cache is wrong: {cause}"))
+    let authority = settings.cache_ca_file.as_deref().map(read).transpose()?.map(String::into_bytes);
+    Target::parse(url, password, authority).map(Some).map_err(|cause| anyhow!("--cache is wrong: {cause}"))
 }
 
 /// Prefers IPv4, which is what `localhost` means to most clients.

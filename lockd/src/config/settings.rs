@@ -31,7 +31,7 @@ pub struct Settings {
     #[arg(long, env = "LOCKD_VOTERS", value_name = "HOST:PORT,...")]
     pub voters: Option<List<Address>>,
 
-    /// Keep the cache in this store instead of the embedded one: redis://[USER:PASSWORD@]HOST:PORT[/DB] or
+    /// Keep the cache in this store instead of the embedded one: redis://[USER:PASSWORD@]HOST:PORT[/DB], rediss://… or
     /// redis+sentinel://[USER:PASSWORD@]HOST:PORT,.../NAME[/DB]. The same on each node
     #[arg(long, env = "LOCKD_CACHE", value_name = "URL", hide_env_values = true)]
     pub cache: Option<String>,
@@ -40,6 +40,11 @@ pub struct Settings {
     #[arg(long, env = "LOCKD_CACHE_PASSWORD_FILE", value_name = "FILE")]
     #[serde(alias = "cache_password_file")]
     pub cache_password_file: Option<PathBuf>,
+
+    /// A PEM file with the authority that has signed that store's certificate [default: the system's]
+    #[arg(long, env = "LOCKD_CACHE_CA_FILE", value_name = "FILE")]
+    #[serde(alias = "cache_ca_file")]
+    pub cache_ca_file: Option<PathBuf>,
 
     /// What the names of the cache's keys begin with [default: lockd:]
     #[arg(long, env = "LOCKD_CACHE_PREFIX", value_name = "TEXT")]
@@ -112,6 +117,7 @@ impl Settings {
             voters: self.voters.or(file.voters),
             cache: self.cache.or(file.cache),
             cache_password_file: self.cache_password_file.or(file.cache_password_file),
+            cache_ca_file: self.cache_ca_file.or(file.cache_ca_file),
             cache_prefix: self.cache_prefix.or(file.cache_prefix),
             cache_memory_mib: self.cache_memory_mib.or(file.cache_memory_mib),
             http_listen: self.http_listen.or(file.http_listen),

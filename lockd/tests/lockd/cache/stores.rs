@@ -109,4 +109,48 @@ mod outside {
         eventually("the cache works again", async || cache.invalidate("other").await.is_ok()).await;
         assert_eq!(database.read(&cache, "key").await, version);
     }
+
+    #[tokio::test]
+    async fn a_teams_redis_is_reached_over_tls_as_a_user_whose_missing_permission_is_named() {
+        let (ports, dir) = (Ports::reserve().unwrap(), tempfile::tempdir().unwrap());
+        let command = |line: String| {
+            let mut command = std::process::Command::new("sh");
+            command.args(["-c", &line]).current_dir(&dir);
+            command
+        };
+        let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+        let made = command(format!(
+            "{request} -subj /CN=team -keyout ca.key -out ca.pem && {request} -subj /CN=redis -keyout key.pem \
+             -out cert.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        ))
+        .output();
+        assert!(made.as_ref().is_ok_and(|made| made.status.success()), "this test needs openssl: {made:?}");
+        let (plain, secure) = (ports.address(0), ports.address(1));
+        let mut start = command(format!(
+            "exec redis-server --bind 127.0.0.1 --port {} --tls-port {} --tls-cert-file cert.pem --tls-key-file key.pem \
+             --tls-auth-clients no",
+            plain.port(),
+            secure.port()
+        ));
+        let mut redis = Process::spawn(&mut start, &dir.path().join("log")).unwrap();
+        redis
+            .ready(async || ask(plain, "ACL SETUSER app on >s3cret ~lockd:* +@all -hsetnx").await == "+OK")
+            .await
+            .unwrap();
+
+        let file = |name| dir.path().join(name).display().to_string();
+        std::fs::write(file("password"), "s3cret\r\n").unwrap();
+        let mut node = Cluster::plan(LOCKD, 1).unwrap();
+        let url = format!("rediss://app@{secure}");
+        node.set_args(
+            0,
+            ["--cache", &url, "--cache-ca-file", &file("ca.pem"), "--cache-password-file", &file("password")],
+        );
+        node.start_all().await.unwrap();
+        eventually("it is named", async || node.log(0).contains("may not run HSETNX on")).await;
+        ask(plain, "ACL SETUSER app +hsetnx").await;
+        eventually("it works", async || node.log(0).contains("the cache can be used")).await;
+        keeps_its_promises(&node.endpoints(), &node.endpoints()).await;
+        assert!(!node.log(0).contains("s3cret"));
+    }
 }
