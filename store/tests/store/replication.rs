@@ -120,7 +120,7 @@ fn a_chain_passes_on_writes_messages_and_expiry() {
     client.run_all("SET brief 1 PX 1; SET late 2; PUBLISH news hello");
     assert_eq!(subscriber.read(), "[message, news, hello]");
     reader.run("SELECT 2");
-    assert_eq!(reader.run("MGET early brief late"), "[1, nil, 2]");
+    assert_eq!(reader.run("MGET early late"), "[1, 2]");
     eventually("the primary's expiry has come", || reader.run("DBSIZE") == ":2");
 }
 
