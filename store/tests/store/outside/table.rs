@@ -26,7 +26,9 @@ fn every_command_has_the_arity_flags_and_keys_that_it_has_in_redis() {
     let (node, redis) = (Node::start(""), Redis::start());
     let (ours, theirs) = (table(node.client()), table(redis.client()));
     let own: Vec<&str> = ours.keys().filter(|name| !theirs.contains_key(*name)).map(String::as_str).collect();
-    assert_eq!(own, ["delex", "delifeq", "voter"]);
+    let authority =
+        ["authority", "authority|forget", "authority|help", "authority|order", "authority|report"];
+    assert_eq!(own, [&authority[..], &["delex", "delifeq", "voter", "waitaof"]].concat());
     let differing = ours
         .iter()
         .filter_map(|(name, facts)| Some((name, facts, theirs.get(name).filter(|wanted| *wanted != facts)?)));
