@@ -19,12 +19,12 @@ pub enum ConfigError {
 }
 
 /// Comments may be in any encoding, so a file is taken as bytes.
-pub fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     let lines = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file).split(|&byte| byte == b'\n');
     lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'))
 }
 
-pub fn words(line: &[u8]) -> Result<Vec<String>, &'static str> {
+fn words(line: &[u8]) -> Result<Vec<String>, &'static str> {
     let (mut line, mut places) = (line.trim_ascii().to_vec(), Vec::new());
     if !line.starts_with(b"#") {
         split_words(&mut line, &mut places).map_err(|_| "a quote is not closed, or has no space after it")?;
@@ -33,6 +33,22 @@ pub fn words(line: &[u8]) -> Result<Vec<String>, &'static str> {
         String::from_utf8(line[place].to_vec()).map_err(|_| "this line is not UTF-8")
     };
     places.into_iter().map(word).collect()
+}
+
+/// Gives `take` the name, the values and the place of each directive in a file.
+pub fn for_each_directive(
+    path: &str,
+    mut take: impl FnMut(&str, &[String], &str) -> Result<(), ConfigError>,
+) -> Result<(), ConfigError> {
+    let file = fs::read(path).map_err(|cause| ConfigError::Read(path.into(), cause))?;
+    for (line, number) in lines(&file).zip(1..) {
+        let place = format!("{path}, line {number}");
+        let words = words(line).map_err(|cause| ConfigError::Directive(place.clone(), cause.into()))?;
+        if let Some((name, values)) = words.split_first() {
+            take(name, values, &place)?;
+        }
+    }
+    Ok(())
 }
 
 impl Config {
@@ -57,15 +73,7 @@ impl Config {
     }
 
     fn read_file(&mut self, path: &str, depth: usize) -> Result<(), ConfigError> {
-        let file = fs::read(path).map_err(|cause| ConfigError::Read(path.into(), cause))?;
-        for (line, number) in lines(&file).zip(1..) {
-            let place = format!("{path}, line {number}");
-            let words = words(line).map_err(|cause| ConfigError::Directive(place.clone(), cause.into()))?;
-            if let Some((name, values)) = words.split_first() {
-                self.take(name, values, &place, depth)?;
-            }
-        }
-        Ok(())
+        for_each_directive(path, |name, values, place| self.take(name, values, place, depth))
     }
 
     /// No error shows a value, which may be a password.

@@ -15,7 +15,7 @@ use std::{
 use tracing::level_filters::LevelFilter;
 
 pub use self::file::ConfigError;
-pub(crate) use self::file::{DEEPEST_INCLUDE, lines, words};
+pub(crate) use self::file::{DEEPEST_INCLUDE, for_each_directive};
 use self::{
     directives::DIRECTIVES,
     durability::Replication,

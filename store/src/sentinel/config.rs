@@ -1,6 +1,6 @@
 //! Reads `sentinel.conf` and the command line, as `redis-sentinel` does.
 
-use std::{collections::BTreeMap, fs, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use super::{
     link::Login,
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Config, ConfigError,
-    config::{DEEPEST_INCLUDE, lines, words},
+    config::{DEEPEST_INCLUDE, for_each_directive},
     failover::Address,
 };
 
@@ -125,15 +125,7 @@ impl SentinelConfig {
     }
 
     fn read_file(&mut self, path: &str, depth: usize) -> Result<(), ConfigError> {
-        let file = fs::read(path).map_err(|cause| ConfigError::Read(path.into(), cause))?;
-        for (line, number) in lines(&file).zip(1..) {
-            let place = format!("{path}, line {number}");
-            let words = words(line).map_err(|cause| ConfigError::Directive(place.clone(), cause.into()))?;
-            if let Some((name, values)) = words.split_first() {
-                self.take(name, values, &place, depth)?;
-            }
-        }
-        Ok(())
+        for_each_directive(path, |name, values, place| self.take(name, values, place, depth))
     }
 
     fn take(&mut self, name: &str, values: &[String], place: &str, depth: usize) -> Result<(), ConfigError> {
