@@ -33,9 +33,17 @@ fn a_trace_loads_each_key_once_and_writes_leave_no_stale_read() {
 mod outside {
     #[test]
     fn plain_cache_aside_takes_the_same_work() {
-        for row in super::last_line("compare cache --rounds 1 --seconds 0.3")["rows"].as_array().unwrap() {
-            let pace = row["entries"][1]["figures"]["reads_per_s"].as_f64();
-            assert!(pace > Some(0.0), "this test needs a Redis or Valkey on PATH: {row}");
+        let report = super::last_line("compare cache --rounds 1 --seconds 0.3 --threads 2 --svg chart.svg");
+        for row in report["rows"].as_array().unwrap() {
+            assert!(
+                row["entries"][0]["figures"]["stale_reads"].as_u64().is_none_or(|count| count == 0),
+                "{row}"
+            );
+            let is_measured = |check: &serde_json::Value| check["measured"].is_number();
+            assert!(
+                row["checks"].as_array().unwrap().iter().all(is_measured),
+                "this test needs a Redis on PATH: {row}"
+            );
         }
     }
 }

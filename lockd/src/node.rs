@@ -64,7 +64,8 @@ impl Node {
             .map(|own| Target::embedded(own, stores.clone()))
             .transpose()
             .map_err(anyhow::Error::msg)?;
-        let (cache, connecting) = Cache::new(config.cache.clone().or(embedded), &config.cache_prefix);
+        let (cache, connecting) =
+            Cache::new(config.cache.clone().or(embedded), &config.cache_prefix, locks.clone());
         let hosts = if config.http.ip().is_loopback() {
             Hosts::Only(config.host_names.clone().into())
         } else {

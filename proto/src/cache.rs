@@ -8,6 +8,8 @@ pub const MAX_KEY_BYTES: usize = 1024;
 pub const MAX_TAG_BYTES: usize = 256;
 /// The most tags of one value.
 pub const MAX_TAGS: usize = 16;
+/// The most schemas under which one key has a value at once.
+pub const MAX_SCHEMAS: usize = 8;
 /// The longest value.
 pub const MAX_VALUE_BYTES: usize = 8 << 20;
 /// The largest filter of a Bloom guard, which holds 56 million keys at 1%.

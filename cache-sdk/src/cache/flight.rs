@@ -1,22 +1,31 @@
 //! Lets all callers in this process that miss one key share one lookup and one load.
 //!
-//! The work is a task of its own, so no caller's cancellation ends it. A caller that arrived after the lookup was
+//! No caller does the work, so none can end or stall it: the stream's task finishes a small hit, and anything else
+//! gets a task of its own. A caller that arrived after the lookup was
 //! sent, or after the load began, may have come after an invalidation that the result does not know of. It reads again.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::SeqCst},
+use std::{
+    collections::hash_map::Entry,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
 };
 
+use lockd_proto::v1::cache_reply::Answer;
 use tokio::sync::SetOnce;
 
 use super::{
     LoadError,
     namespace::Basis,
-    resolve::{Core, Found, Want},
+    resolve::{Core, Departure, Found, Want},
     stats::count,
 };
 use crate::Error;
+
+/// A longer value is not decoded on the stream's task.
+const MOST_INLINE_BYTES: usize = 4096;
 
 pub(super) struct Flight<T> {
     basis: Basis,
@@ -24,6 +33,20 @@ pub(super) struct Flight<T> {
     joined: AtomicUsize,
     covered: AtomicUsize,
     result: SetOnce<Result<Found<T>, LoadError>>,
+}
+
+pub(super) trait Loader<T>: Send + 'static {
+    fn load(self) -> impl Future<Output = Result<Option<T>, LoadError>> + Send;
+}
+
+impl<T, L, F> Loader<T> for L
+where
+    L: FnOnce() -> F + Send + 'static,
+    F: Future<Output = Result<Option<T>, LoadError>> + Send,
+{
+    fn load(self) -> impl Future<Output = Result<Option<T>, LoadError>> + Send {
+        self()
+    }
 }
 
 /// Ends a flight, also when its task is dropped with its runtime.
@@ -35,12 +58,63 @@ struct Pilot<T> {
 
 impl<T> Pilot<T> {
     fn land(&self, result: Result<Found<T>, LoadError>) {
-        let mut flights = self.core.flights.lock();
-        if flights.get(&self.key).is_some_and(|listed| Arc::ptr_eq(listed, &self.flight)) {
-            flights.remove(&self.key);
+        if let Entry::Occupied(listed) = self.core.flights.lock().entry(self.key.clone())
+            && Arc::ptr_eq(listed.get(), &self.flight)
+        {
+            listed.remove();
         }
-        drop(flights);
         let _ = self.flight.result.set(result);
+    }
+}
+
+impl<T: Send + Sync + 'static> Pilot<T> {
+    /// All who have joined by now may take the result.
+    fn cover(&self) {
+        self.flight.covered.store(self.flight.joined.load(SeqCst), SeqCst);
+    }
+
+    fn take_off(self, want: Want<T>, loader: impl Loader<T>) {
+        let core = self.core.clone();
+        let (lookup, departure) = (core.lookup(&want, core.patience()), core.departure());
+        let then = move |answer: Option<Result<Answer, Error>>| match answer {
+            Some(Ok(Answer::Entry(entry))) if entry.value.len() > MOST_INLINE_BYTES => {
+                let runtime = self.core.link.runtime.clone();
+                runtime.spawn(async move { self.take(want, departure, Ok(Answer::Entry(entry)), loader) });
+            }
+            // A decoder that panics must not take the stream with it.
+            Some(answer) => _ = catch_unwind(AssertUnwindSafe(|| self.take(want, departure, answer, loader))),
+            None => self.go_on(want, loader),
+        };
+        if let Err(then) = core.link.send(lookup, Box::new(then)) {
+            then(None);
+        }
+    }
+
+    fn take(
+        self,
+        mut want: Want<T>,
+        departure: Departure,
+        answer: Result<Answer, Error>,
+        loader: impl Loader<T>,
+    ) {
+        match self.core.take_answer(&mut want, departure, answer).map(|()| want.take_if_settled()).transpose()
+        {
+            Some(result) => self.land(result),
+            None => self.go_on(want, loader),
+        }
+    }
+
+    fn go_on(self, want: Want<T>, loader: impl Loader<T>) {
+        let (runtime, mut loader) = (self.core.link.runtime.clone(), Some(loader));
+        runtime.spawn(async move {
+            let load = |_| {
+                let loading = loader.take().expect("a key that has been loaded is answered").load();
+                async { Ok(vec![loading.await?]) }
+            };
+            let answer =
+                |values: Result<Vec<_>, _>| self.land(values.map(|mut values| values.pop().flatten()));
+            self.core.resolve(vec![want], load, || self.cover(), answer).await;
+        });
     }
 }
 
@@ -71,37 +145,22 @@ impl<T: Send + Sync + 'static> Core<T> {
         (flight, 0)
     }
 
-    pub async fn fly<F: Future<Output = Result<Option<T>, LoadError>> + Send>(
-        self: &Arc<Self>,
-        key: Arc<str>,
-        tags: Vec<String>,
-        loader: impl FnOnce() -> F + Send + 'static,
-    ) -> Result<Found<T>, LoadError> {
-        let (mut flight, mut place) = self.join(&key, &tags);
+    pub async fn fly(self: &Arc<Self>, want: Want<T>, loader: impl Loader<T>) -> Result<Found<T>, LoadError> {
+        let Want { key, tags, .. } = &want;
+        let (mut flight, mut place) = self.join(key, tags);
         if place > 0 {
             count(&self.counters.waits);
-            if let Some(result) = self.ride(&key, &flight, place).await {
+            if let Some(result) = self.ride(key, &flight, place).await {
                 return result;
             }
-            if let Some(found) = self.local_hit(&key) {
+            if let Some(found) = self.local_hit(key) {
                 return Ok(found);
             }
             // Any later flight began after this caller arrived.
-            (flight, place) = self.join(&key, &tags);
+            (flight, place) = self.join(key, tags);
         }
         if place == 0 {
-            let pilot = Pilot { core: self.clone(), key: key.clone(), flight: flight.clone() };
-            self.link.runtime.spawn(async move {
-                let (Pilot { core, flight, .. }, mut loader) = (&pilot, Some(loader));
-                let load = |_| {
-                    let loading = loader.take().expect("a key that has been loaded is answered")();
-                    async { Ok(vec![loading.await?]) }
-                };
-                let cover = || flight.covered.store(flight.joined.load(SeqCst), SeqCst);
-                let answer =
-                    |values: Result<Vec<_>, _>| pilot.land(values.map(|mut values| values.pop().flatten()));
-                core.resolve(vec![Want::new(key, tags)], load, cover, answer).await;
-            });
+            Pilot { core: self.clone(), key: key.clone(), flight: flight.clone() }.take_off(want, loader);
         }
         flight.result.wait().await.clone()
     }

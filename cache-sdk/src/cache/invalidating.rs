@@ -48,7 +48,7 @@ impl<T: Send + Sync + 'static> Core<T> {
             )));
         }
         self.namespace.apply(&invalidation);
-        let outcome = self.link.call(&Call::Invalidate(invalidation.clone())).await;
+        let outcome = self.link.call(|| Call::Invalidate(invalidation.clone())).await;
         // A read that was sent meanwhile may have brought the old value back.
         self.namespace.apply(&invalidation);
         if outcome.as_ref().is_err_and(|error| !matches!(error, Error::Invalid(_) | Error::Stopped)) {

@@ -1,7 +1,7 @@
 //! The stream that carries a client's cache calls, and the heartbeat that lets it trust its local tiers.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::VecDeque,
     convert::Infallible,
     mem,
     sync::{
@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use foldhash::HashMap;
 use futures_util::stream;
 use lockd_proto::{
     MAX_BATCH,
@@ -58,6 +59,9 @@ enum Health {
     Down(Error),
 }
 
+/// Takes a call's answer, or none if its stream has broken. It runs on the stream's task, and must be brief.
+pub(super) type Then = Box<dyn FnOnce(Option<Result<Answer, Error>>) + Send>;
+
 #[derive(Default)]
 struct Queue {
     /// Counts the streams that have ended.
@@ -65,7 +69,7 @@ struct Queue {
     is_open: bool,
     last_id: u64,
     unsent: VecDeque<CacheRequest>,
-    unanswered: HashMap<u64, oneshot::Sender<Answer>>,
+    unanswered: HashMap<u64, Then>,
     sender: Option<Waker>,
 }
 
@@ -127,20 +131,30 @@ impl CacheLink {
         }
     }
 
+    /// Gives `then` back if there is no stream.
+    pub(super) fn send(&self, call: Call, then: Then) -> Result<(), Then> {
+        let mut queue = self.shared.queue.lock();
+        if !queue.is_open {
+            return Err(then);
+        }
+        queue.last_id += 1;
+        let id = queue.last_id;
+        queue.unanswered.insert(id, then);
+        queue.push(id, call);
+        Ok(())
+    }
+
     /// A call whose stream breaks is sent once more, on the next.
-    pub(super) async fn call(&self, call: &Call) -> Result<Answer, Error> {
+    pub(super) async fn call(&self, call: impl Fn() -> Call) -> Result<Answer, Error> {
         let mut tries = 0;
         while tries < 2 {
-            let Some(answer) = self.shared.send(call) else {
+            let (sender, answer) = oneshot::channel();
+            if self.send(call(), Box::new(|answer| drop(sender.send(answer)))).is_err() {
                 self.stub().await?;
-                continue;
-            };
-            match answer.await {
-                Ok(Answer::Failure(failure)) => {
-                    return Err(Error::from_status(failure.code.into(), failure.message));
-                }
-                Ok(answer) => return Ok(answer),
-                Err(_) => tries += 1,
+            } else if let Ok(Some(answer)) = answer.await {
+                return answer;
+            } else {
+                tries += 1;
             }
         }
         Err(Error::Unavailable("its stream keeps breaking".into()))
@@ -154,16 +168,6 @@ impl Drop for CacheLink {
 }
 
 impl Shared {
-    fn send(&self, call: &Call) -> Option<oneshot::Receiver<Answer>> {
-        let (call, (sender, answer)) = (call.clone(), oneshot::channel());
-        let mut queue = Some(self.queue.lock()).filter(|queue| queue.is_open)?;
-        queue.last_id += 1;
-        let id = queue.last_id;
-        queue.unanswered.insert(id, sender);
-        queue.push(id, call);
-        Some(answer)
-    }
-
     fn poll_requests(&self, stream: u64, cx: &Context<'_>) -> Poll<Option<CacheRequests>> {
         let (mut queue, mut bytes) = (self.queue.lock(), 0);
         if queue.stream != stream {
@@ -195,16 +199,16 @@ impl Shared {
             self.note_gap();
         }
         let mut queue = self.queue.lock();
-        for reply in replies {
-            match reply.answer {
-                Some(Answer::Heartbeat(_)) => drop(self.proved_at.fetch_max(reply.id & !BEAT, SeqCst)),
-                answer => drop(
-                    queue
-                        .unanswered
-                        .remove(&reply.id)
-                        .zip(answer)
-                        .map(|(caller, answer)| caller.send(answer)),
-                ),
+        let callers: Vec<_> = replies.iter().map(|reply| queue.unanswered.remove(&reply.id)).collect();
+        drop(queue);
+        for (reply, caller) in replies.into_iter().zip(callers) {
+            match (reply.answer, caller) {
+                (Some(Answer::Heartbeat(_)), _) => _ = self.proved_at.fetch_max(reply.id & !BEAT, SeqCst),
+                (Some(Answer::Failure(failure)), Some(then)) => {
+                    then(Some(Err(Error::from_status(failure.code.into(), failure.message))))
+                }
+                (answer, Some(then)) => then(answer.map(Ok)),
+                (_, None) => {}
             }
         }
     }
@@ -219,6 +223,7 @@ impl Shared {
         self.proved_at.store(0, SeqCst);
         self.note_gap();
         old.sender.into_iter().for_each(Waker::wake);
+        old.unanswered.into_values().for_each(|then| then(None));
     }
 }
 

@@ -1,5 +1,6 @@
 //! A typed cache in two tiers: this process's memory, and lockd.
 
+mod breaker;
 mod builder;
 mod error;
 mod flight;
@@ -102,8 +103,8 @@ impl<T: Send + Sync + 'static> Cache<T> {
             Ok(found) => return Ok(found),
             Err(key) => key,
         };
-        let tags = tags.into_iter().map(|tag| tag.to_string()).collect();
-        Box::pin(self.0.fly(key, tags, move || async move { loader().await.map_err(failure) })).await
+        let want = Want::new(key, tags.into_iter().map(|tag| tag.to_string()).collect())?;
+        Box::pin(self.0.fly(want, move || async move { loader().await.map_err(failure) })).await
     }
 
     /// As [`Self::get_or_load`]. If the load fails or is refused, it gives the last value that this process has had,
@@ -124,8 +125,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
             Err(cause) => cause,
         };
         let kept = spelt(&key, |key| self.0.local.as_ref()?.get(key));
-        let known =
-            kept.filter(|kept| !self.0.namespace.has_revoked(&kept.basis)).map(|kept| kept.value.clone());
+        let known = kept.filter(|kept| !self.0.namespace.has_revoked(&kept.basis)).map(|kept| kept.value);
         match known.or_else(|| default().map(|value| Some(Arc::new(value)))) {
             Some(value) => Ok(Served { value, fallback: Some(cause) }),
             None => Err(cause),
@@ -150,7 +150,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
         for key in keys {
             match spelt(&key, |text| self.0.local_hit(text).ok_or_else(|| Arc::<str>::from(text))) {
                 Ok(value) => found.extend(value.map(|value| (key, value))),
-                Err(text) => drop(misses.insert(key, Want::new(text, Vec::new()))),
+                Err(text) => drop(misses.insert(key, Want::new(text, Vec::new())?)),
             }
         }
         if misses.is_empty() {
@@ -176,7 +176,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
 
     /// What this cache has done in this process.
     pub fn stats(&self) -> CacheStats {
-        self.0.counters.read(self.0.protection.is_open())
+        self.0.counters.read(self.0.protection.breaker.is_open())
     }
 }
 

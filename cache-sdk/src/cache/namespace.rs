@@ -4,13 +4,14 @@
 //! lookup was sent. So a tag or a whole namespace is invalidated by noting one number.
 
 use std::{
-    hash::{BuildHasher, RandomState},
+    hash::BuildHasher,
     sync::{
-        Weak,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
 };
 
+use foldhash::fast::RandomState;
 use lockd_proto::v1::Invalidation;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -26,7 +27,7 @@ pub(super) trait Tier: Send + Sync {
 #[derive(Clone)]
 pub(super) struct Basis {
     since: u64,
-    tags: Box<[u16]>,
+    tags: Option<Arc<[u16]>>,
 }
 
 pub(super) struct Namespace {
@@ -65,14 +66,21 @@ impl Namespace {
     }
 
     pub fn basis(&self, since: u64, tags: &[String]) -> Basis {
-        Basis { since, tags: tags.iter().map(|tag| self.stripe(tag) as u16).collect() }
+        Basis {
+            since,
+            tags: (!tags.is_empty()).then(|| tags.iter().map(|tag| self.stripe(tag) as u16).collect()),
+        }
     }
 
     /// Whether its namespace or one of its tags is known to have been invalidated.
     #[inline]
     pub fn has_revoked(&self, basis: &Basis) -> bool {
         let is_later = |number: &AtomicU64| number.load(SeqCst) > basis.since;
-        is_later(&self.all) || basis.tags.iter().any(|&tag| is_later(&self.tags[usize::from(tag)]))
+        is_later(&self.all)
+            || basis
+                .tags
+                .as_ref()
+                .is_some_and(|tags| tags.iter().any(|&tag| is_later(&self.tags[usize::from(tag)])))
     }
 
     #[inline]

@@ -1,18 +1,19 @@
 //! The way from a local miss to an answer: the shared tier, another's load, or a claim and a load of one's own.
 
 use std::{
-    collections::HashMap,
     convert::Infallible,
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use foldhash::HashMap;
 use futures_util::future::join_all;
 use lockd_proto::{
-    cache::{MAX_CLAIM_MS, MAX_KEY_BYTES, MAX_VALUE_BYTES},
+    cache::{MAX_CLAIM_MS, MAX_KEY_BYTES, MAX_TAG_BYTES, MAX_TAGS, MAX_VALUE_BYTES},
     v1::{Entry, Filling, HeldClaim, Lookup, Place, cache_reply::Answer, cache_request::Call, entry::State},
 };
 use parking_lot::Mutex;
+use prost::bytes::Bytes;
 use tracing::Instrument;
 
 use super::{
@@ -39,13 +40,20 @@ pub(super) struct Kept<T> {
     bytes: u32,
 }
 
+impl<T> Clone for Kept<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), basis: self.basis.clone(), ..*self }
+    }
+}
+
 pub(super) struct Core<T> {
     pub link: Arc<CacheLink>,
     pub settings: Settings,
     codec: Codec<T>,
     pub namespace: Arc<Namespace>,
     /// An entry that has expired stays until it is evicted, as the last known value.
-    pub local: Option<moka::sync::Cache<Box<str>, Arc<Kept<T>>, foldhash::fast::RandomState>>,
+    pub local: Option<moka::sync::Cache<Box<str>, Kept<T>, foldhash::fast::RandomState>>,
     pub flights: Mutex<HashMap<Arc<str>, Arc<Flight<T>>>>,
     pub protection: Protection,
     pub counters: Counters,
@@ -58,10 +66,17 @@ impl<T: Send + Sync + 'static> Tier for Core<T> {
     }
 }
 
+/// When a lookup was sent: among the namespace's invalidations, and on the clock.
+#[derive(Clone, Copy)]
+pub(super) struct Departure {
+    since: u64,
+    sent: Moment,
+}
+
 /// One key on its way.
 pub(super) struct Want<T> {
-    key: Arc<str>,
-    tags: Vec<String>,
+    pub key: Arc<str>,
+    pub tags: Vec<String>,
     answer: Option<Found<T>>,
     is_undecodable: bool,
     /// When the fleet's limit lets its load begin.
@@ -71,8 +86,24 @@ pub(super) struct Want<T> {
 }
 
 impl<T> Want<T> {
-    pub fn new(key: Arc<str>, tags: Vec<String>) -> Self {
-        Self { key, tags, answer: None, is_undecodable: false, turn: Moment::default(), load: None }
+    /// With lockd away nothing else would refuse a bad key, and a huge one would break the stream.
+    pub fn new(key: Arc<str>, tags: Vec<String>) -> Result<Self, Error> {
+        if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
+            let bytes = key.len();
+            return Err(Error::Invalid(format!(
+                "the key has {bytes} bytes, and must have 1 to {MAX_KEY_BYTES}"
+            )));
+        } else if tags.len() > MAX_TAGS || tags.iter().any(|tag| !(1..=MAX_TAG_BYTES).contains(&tag.len())) {
+            return Err(Error::Invalid(format!(
+                "a value may have {MAX_TAGS} tags, of 1 to {MAX_TAG_BYTES} bytes"
+            )));
+        }
+        Ok(Self { key, tags, answer: None, is_undecodable: false, turn: Moment::default(), load: None })
+    }
+
+    /// Its answer, if nothing is left to do.
+    pub fn take_if_settled(&mut self) -> Option<Found<T>> {
+        self.answer.take_if(|_| self.load.is_none())
     }
 }
 
@@ -84,7 +115,7 @@ impl<T: Send + Sync + 'static> Core<T> {
     pub fn new(link: Arc<CacheLink>, settings: Settings, codec: Codec<T>) -> Arc<Self> {
         let tier = moka::sync::Cache::builder()
             .max_capacity(settings.local_bytes)
-            .weigher(|_, kept: &Arc<Kept<T>>| kept.bytes);
+            .weigher(|_, kept: &Kept<T>| kept.bytes);
         let core = Arc::new(Self {
             namespace: link.namespace(&settings.namespace),
             local: (settings.local_bytes > 0).then(|| tier.build_with_hasher(Default::default())),
@@ -108,7 +139,7 @@ impl<T: Send + Sync + 'static> Core<T> {
             now < kept.until && self.link.is_trusted(now) && !self.namespace.may_have_revoked(&kept.basis);
         is_good.then(|| {
             count(&self.counters.local_hits);
-            kept.value.clone()
+            kept.value
         })
     }
 
@@ -118,7 +149,7 @@ impl<T: Send + Sync + 'static> Core<T> {
         if let Some(local) = self.local.as_ref().filter(|_| !span.is_zero()) {
             let (value, until, bytes) =
                 (value.clone(), sent + span, (key.len() + bytes + OVERHEAD_BYTES) as u32);
-            let insert = |basis| local.insert(key.into(), Arc::new(Kept { value, until, basis, bytes }));
+            let insert = |basis| local.insert(key.into(), Kept { value, until, basis, bytes });
             self.namespace.unless_overtaken(key, basis, insert);
         }
     }
@@ -141,29 +172,23 @@ impl<T: Send + Sync + 'static> Core<T> {
         cover: impl Fn(),
         answer: impl FnOnce(Result<Vec<Found<T>>, LoadError>),
     ) {
-        let deadline = now() + self.settings.load_timeout + MOST_QUEUEING + self.settings.claim_ttl;
-        let mut may_wait = wants.len() == 1;
+        let (deadline, mut may_wait) = (now() + self.patience(), wants.len() == 1);
         let outcome = loop {
-            if wants.iter().all(|want| want.answer.is_some()) {
+            let is_needed = wants.iter().any(|want| want.load.is_some() && want.answer.is_none());
+            if is_needed && let failed @ Err(_) = self.load(&mut wants, &mut load, &cover).await {
+                break failed;
+            } else if wants.iter().all(|want| want.answer.is_some()) {
                 break Ok(());
             } else if now() >= deadline {
                 break Err(LoadError::TimedOut);
             }
             cover();
             // Only one key waits, and only when no claim is in hand: two callers could each wait for the other's.
-            let mut wait = Some(deadline - now()).filter(|_| may_wait);
-            let open = wants.iter_mut().filter(|want| want.answer.is_none()).take(if may_wait {
-                1
-            } else {
-                usize::MAX
-            });
-            let looked: Result<(), _> =
-                join_all(open.map(|want| self.look_up(want, wait.take()))).await.into_iter().collect();
-            if looked.is_err() {
-                break looked;
-            }
-            let is_needed = wants.iter().any(|want| want.load.is_some() && want.answer.is_none());
-            if is_needed && let failed @ Err(_) = Box::pin(self.load(&mut wants, &mut load, &cover)).await {
+            let (wait, most) = if may_wait { (deadline - now(), 1) } else { (Duration::ZERO, usize::MAX) };
+            let open = wants.iter_mut().filter(|want| want.answer.is_none()).take(most);
+            if let failed @ Err(_) =
+                join_all(open.map(|want| self.look_up(want, wait))).await.into_iter().collect()
+            {
                 break failed;
             }
             may_wait = wants.len() == 1 || !may_wait;
@@ -180,27 +205,42 @@ impl<T: Send + Sync + 'static> Core<T> {
         }
     }
 
-    async fn look_up(&self, want: &mut Want<T>, wait: Option<Duration>) -> Result<(), LoadError> {
-        // With lockd away nothing else would say so, and a huge key would break the stream.
-        if !(1..=MAX_KEY_BYTES).contains(&want.key.len()) {
-            return Err(Error::Invalid(format!(
-                "the key has {} bytes, and must have 1 to {MAX_KEY_BYTES}",
-                want.key.len()
-            ))
-            .into());
-        }
-        let lookup = Call::Claim(Lookup {
+    /// How long a read waits for the loads of others.
+    pub fn patience(&self) -> Duration {
+        self.settings.load_timeout.saturating_add(MOST_QUEUEING).saturating_add(self.settings.claim_ttl)
+    }
+
+    pub fn lookup(&self, want: &Want<T>, wait: Duration) -> Call {
+        Call::Claim(Lookup {
             place: self.place(&want.key),
             tags: want.tags.clone(),
-            wait_ms: wait.map_or(0, millis).min(MAX_CLAIM_MS),
+            wait_ms: millis(wait).min(MAX_CLAIM_MS),
             claim_ttl_ms: Some(millis(self.settings.claim_ttl)),
             accept_stale: !self.settings.stale.is_zero(),
             refresh_ahead_ms: millis(self.settings.refresh_ahead),
             reject: want.is_undecodable,
             max_loads_per_s: self.settings.most_loads_per_s,
-        });
-        let (since, sent) = (self.namespace.now(), now());
-        let entry: Entry = match self.link.call(&lookup).await {
+        })
+    }
+
+    /// Take it before a lookup is sent.
+    pub fn departure(&self) -> Departure {
+        Departure { since: self.namespace.now(), sent: now() }
+    }
+
+    async fn look_up(&self, want: &mut Want<T>, wait: Duration) -> Result<(), LoadError> {
+        let departure = self.departure();
+        let answer = self.link.call(|| self.lookup(want, wait)).await;
+        self.take_answer(want, departure, answer)
+    }
+
+    pub fn take_answer(
+        &self,
+        want: &mut Want<T>,
+        Departure { since, sent }: Departure,
+        answer: Result<Answer, Error>,
+    ) -> Result<(), LoadError> {
+        let entry: Entry = match answer {
             Ok(Answer::Entry(entry)) => entry,
             Err(error @ Error::Invalid(_)) => return Err(error.into()),
             _ => {
@@ -253,7 +293,7 @@ impl<T: Send + Sync + 'static> Core<T> {
     ) -> Result<(), LoadError> {
         let positions: Vec<usize> = (0..wants.len()).filter(|&at| wants[at].load.is_some()).collect();
         let span = tracing::debug_span!("load", namespace = self.settings.namespace, keys = positions.len());
-        let loading = self.protection.run(&self.settings, async {
+        let loading = self.protection.run(async {
             cover();
             count(&self.counters.loads);
             load(positions).await
@@ -267,6 +307,7 @@ impl<T: Send + Sync + 'static> Core<T> {
             loading.await
         };
         let values = tokio::select! {
+            biased;
             values = loading.instrument(span) => values.inspect_err(|_| count(&self.counters.failed_loads))?,
             never = self.keep_claims(wants) => match never {},
         };
@@ -286,12 +327,13 @@ impl<T: Send + Sync + 'static> Core<T> {
     async fn keep_claims(&self, wants: &[Want<T>]) -> Infallible {
         loop {
             tokio::time::sleep((self.settings.claim_ttl / 3).max(Duration::from_millis(1))).await;
-            join_all(self.claims(wants, Call::Extend).iter().map(|call| self.link.call(call))).await;
+            join_all(self.claims(wants, Call::Extend).iter().map(|call| self.link.call(|| call.clone())))
+                .await;
         }
     }
 
     async fn abandon(&self, wants: &mut [Want<T>]) {
-        join_all(self.claims(wants, Call::Abandon).iter().map(|call| self.link.call(call))).await;
+        join_all(self.claims(wants, Call::Abandon).iter().map(|call| self.link.call(|| call.clone()))).await;
     }
 
     async fn fill(&self, want: &mut Want<T>, value: Option<T>) -> Result<(), LoadError> {
@@ -304,21 +346,24 @@ impl<T: Send + Sync + 'static> Core<T> {
         if len > MAX_VALUE_BYTES {
             return Err(invalid(format!("the value has {len} bytes; the most is {MAX_VALUE_BYTES}")));
         }
-        if let Some(Some((claim, basis))) = want.load.clone() {
-            let filling = Call::Fill(Filling {
-                place: self.place(&want.key),
-                claim,
-                value: bytes.into(),
-                absent: value.is_none(),
-                ttl_ms: Some(millis(settings.ttl)),
-                absent_ttl_ms: Some(millis(settings.absent_ttl)),
-                stale_ms: millis(settings.stale),
-                jitter_percent: settings.jitter_percent,
-            });
+        if let Some(Some((claim, basis))) = &want.load {
+            let bytes = Bytes::from(bytes);
+            let filling = || {
+                Call::Fill(Filling {
+                    place: self.place(&want.key),
+                    claim: claim.clone(),
+                    value: bytes.clone(),
+                    absent: value.is_none(),
+                    ttl_ms: Some(millis(settings.ttl)),
+                    absent_ttl_ms: Some(millis(settings.absent_ttl)),
+                    stale_ms: millis(settings.stale),
+                    jitter_percent: settings.jitter_percent,
+                })
+            };
             let sent = now();
-            match self.link.call(&filling).await {
+            match self.link.call(filling).await {
                 Ok(Answer::Outcome(outcome)) if !outcome.claim_lost => {
-                    self.keep(&want.key, &value, len, basis, sent, outcome.fresh_ms)
+                    self.keep(&want.key, &value, len, basis.clone(), sent, outcome.fresh_ms)
                 }
                 Err(error @ Error::Invalid(_)) => return Err(error.into()),
                 _ => {}

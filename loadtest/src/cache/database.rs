@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
     time::{Duration, Instant},
@@ -25,23 +25,53 @@ struct Row {
     history: Mutex<Vec<Settled>>,
 }
 
+#[derive(Default)]
+struct Counts {
+    queries: AtomicU64,
+    at_once: AtomicU64,
+    most_at_once: AtomicU64,
+}
+
+/// Clones share the rows and the counts.
+#[derive(Clone)]
 pub struct Database {
-    rows: Vec<Row>,
-    pub queries: AtomicU64,
+    rows: Arc<[Row]>,
+    counts: Arc<Counts>,
     /// How long a query takes.
-    latency: Duration,
+    pub latency: Duration,
 }
 
 impl Database {
-    pub fn new(keys: usize, latency: Duration) -> Self {
-        Self { rows: std::iter::repeat_with(Row::default).take(keys).collect(), queries: 0.into(), latency }
+    pub fn new(rows: usize, latency: Duration) -> Self {
+        Self {
+            rows: std::iter::repeat_with(Row::default).take(rows).collect(),
+            counts: Arc::default(),
+            latency,
+        }
     }
 
-    pub async fn query(&self, key: usize) -> u64 {
-        self.queries.fetch_add(1, SeqCst);
-        let version = self.rows[key].version.load(SeqCst);
+    pub fn queries(&self) -> u64 {
+        self.counts.queries.load(SeqCst)
+    }
+
+    /// Forgets the most queries at once, and gives the count so far.
+    pub fn begin_counting(&self) -> u64 {
+        self.counts.most_at_once.store(0, SeqCst);
+        self.queries()
+    }
+
+    pub fn most_at_once(&self) -> u64 {
+        self.counts.most_at_once.load(SeqCst)
+    }
+
+    pub async fn query(&self, key: usize) -> Option<u64> {
+        let Counts { queries, at_once, most_at_once } = &*self.counts;
+        queries.fetch_add(1, SeqCst);
+        let version = self.rows.get(key).map(|row| row.version.load(SeqCst));
         if !self.latency.is_zero() {
+            most_at_once.fetch_max(at_once.fetch_add(1, SeqCst) + 1, SeqCst);
             tokio::time::sleep(self.latency).await;
+            at_once.fetch_sub(1, SeqCst);
         }
         version
     }
@@ -61,7 +91,7 @@ impl Database {
     /// Take it before a read begins.
     #[inline]
     pub fn mark(&self, key: usize) -> usize {
-        self.rows[key].settled.load(SeqCst) as usize
+        self.rows.get(key).map_or(0, |row| row.settled.load(SeqCst) as usize)
     }
 
     /// Whether an invalidation before `mark` rules `version` out. One with a local tier may for a while not know of

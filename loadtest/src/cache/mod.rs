@@ -4,6 +4,8 @@ mod clients;
 pub mod compare;
 mod database;
 mod replay;
+mod single;
+mod storms;
 
 use std::{num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
 
@@ -15,7 +17,7 @@ use self::{
 };
 use crate::{
     report::{self, Output},
-    servers, trace,
+    servers, threads, trace,
 };
 
 /// What is read.
@@ -47,7 +49,20 @@ impl Work {
             None => replay::zipf(self.keys.get(), self.reads.get()),
         };
         let (clients, tasks) = (self.clients.get(), self.tasks.get());
-        Ok(Load { keys, clients, tasks, has_local_tier: true, writes: 0.0, latency: Duration::ZERO })
+        let (rows, ttl) = (keys.iter().max().map_or(0, |last| last + 1), Duration::from_secs(3600));
+        let (latency, rest) = Default::default();
+        Ok(Load {
+            keys,
+            rows,
+            clients,
+            threads: 1,
+            tasks,
+            has_local_tier: true,
+            ttl,
+            writes: 0.0,
+            latency,
+            rest,
+        })
     }
 }
 
@@ -58,6 +73,9 @@ pub struct Args {
     endpoints: Vec<String>,
     #[command(flatten)]
     work: Work,
+    /// How many threads the clients are spread over
+    #[arg(long, default_value = "2", value_parser = threads::count)]
+    threads: NonZeroUsize,
     /// How many of each hundred steps write their key and invalidate it, instead of reading it
     #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=100))]
     write_percent: u8,
@@ -69,10 +87,12 @@ pub struct Args {
 }
 
 /// Fails, after it has reported, if a read was stale.
-pub async fn run(Args { mut endpoints, work, write_percent, latency_ms, output }: Args) -> Result<()> {
+pub async fn run(
+    Args { mut endpoints, work, threads, write_percent, latency_ms, output }: Args,
+) -> Result<()> {
     output.prepare()?;
     let (writes, latency) = (f64::from(write_percent) / 100.0, Duration::from_millis(latency_ms.into()));
-    let load = Load { writes, latency, ..work.load()? };
+    let load = Load { writes, latency, threads: threads.get(), ..work.load()? };
     let cluster = if endpoints.is_empty() { Some(servers::lockd(1).await?) } else { None };
     endpoints.extend(cluster.iter().flat_map(|cluster| cluster.endpoints()));
     let title = format!(

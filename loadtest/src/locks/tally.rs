@@ -112,7 +112,7 @@ impl Tally {
             value: bucket.count_since_last_iteration() as f64,
             ours: true,
         });
-        Panel { title: "Cycles by latency".into(), bars: bars.collect() }
+        Panel { title: "Cycles by latency".into(), bars: bars.collect(), ..Panel::default() }
     }
 }
 

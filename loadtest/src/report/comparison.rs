@@ -74,7 +74,7 @@ impl Row {
             Some(Bar { label: entry.contender.clone(), value, ours: entry.is_ours() })
         };
         let bars = self.entries.iter().filter_map(bar).collect();
-        Panel { title: format!("{}: {}", self.title, self.headline.label), bars }
+        Panel { title: format!("{}: {}", self.title, self.headline.label), bars, ..Panel::default() }
     }
 }
 
@@ -88,6 +88,8 @@ pub struct Report {
     data_dir: PathBuf,
     debug_build: bool,
     rows: Vec<NamedRow>,
+    #[serde(skip)]
+    charts: Vec<Panel>,
 }
 
 #[derive(Serialize)]
@@ -116,6 +118,7 @@ impl Report {
             data_dir,
             debug_build,
             rows: Vec::new(),
+            charts: Vec::new(),
         })
     }
 
@@ -123,6 +126,11 @@ impl Report {
         row.print()?;
         self.rows.push(NamedRow { name: name.into(), row });
         Ok(())
+    }
+
+    /// It is drawn after the rows' own.
+    pub fn add_chart(&mut self, panel: Panel) {
+        self.charts.push(panel);
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -135,6 +143,7 @@ impl Report {
             rows().flat_map(|row| &row.checks).filter(|check| check.verdict == verdict).count()
         });
         print(&format!("Checks: {met} met, {missed} missed, {unknown} not measured."))?;
-        output.finish(self, &rows().filter(|row| !row.entries.is_empty()).map(Row::panel).collect::<Vec<_>>())
+        let panels = rows().filter(|row| !row.entries.is_empty()).map(Row::panel);
+        output.finish(self, &panels.chain(self.charts.iter().cloned()).collect::<Vec<_>>())
     }
 }

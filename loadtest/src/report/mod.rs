@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-pub use chart::{Bar, Panel};
+pub use chart::{Bar, Line, Panel};
 pub use check::{Check, Target, Verdict};
 use comfy_table::{CellAlignment, Table, presets};
 pub use comparison::{Entry, Report, Row};

@@ -6,7 +6,7 @@ use lockd_proto::{
     v1::{BeginGuardRequest, Filling, GuardKeys, GuardRequest, HeldClaim, Invalidation, Lookup, Place},
 };
 
-use super::{Error, Result, layout::Proof};
+use super::{Error, Result, stamps::Proof};
 
 pub trait Check {
     fn check(&self) -> Result<()>;

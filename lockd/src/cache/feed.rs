@@ -63,7 +63,7 @@ pub struct Feed {
 impl Default for Feed {
     fn default() -> Self {
         Self {
-            node: uuid::Uuid::new_v4().as_u64_pair().1,
+            node: lockd_store::random_id(),
             notices: broadcast::Sender::new(MOST_IN_NODE),
             hasher: RandomState::new(),
             stripes: std::iter::repeat_with(Notify::new).take(STRIPES).collect(),
@@ -138,7 +138,7 @@ impl Cache {
             let (mut pipeline, beat) = (Pipeline::new(), feed.beats.fetch_add(1, SeqCst) + 1);
             self.append(&mut pipeline, Event { node: feed.node, beat, ..Event::default() });
             // A client that gets no answer asks again.
-            let _ = self.0.backend.run(&pipeline).await;
+            let _ = self.0.backend.run_unsynced(&pipeline).await;
             tokio::time::sleep(BEAT_EVERY).await;
         }
     }

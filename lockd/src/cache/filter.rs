@@ -9,7 +9,7 @@ use std::hash::{Hash, Hasher};
 use bloomfilter::Bloom;
 use lockd_proto::{cache::MAX_GUARD_BYTES, v1::guard_status::State};
 
-use super::{Error, Result, backend::Run, layout::random_id};
+use super::{Error, Result, backend::Run};
 
 pub const HEAD: usize = 29;
 const STATES: [State; 3] = [State::Building, State::Ready, State::Doubted];
@@ -59,7 +59,15 @@ pub fn encode(run: Run, state: State, filter: Option<&Filter>) -> Vec<u8> {
         STATES.iter().position(|it| *it == state).unwrap_or(0),
         filter.map_or(&[][..], |it| it.0.as_slice()),
     );
-    [&random_id()[..], &run, &[state as u8], &[0; 8], &(filter.len() as u32).to_le_bytes(), filter].concat()
+    [
+        &lockd_store::random_id().to_le_bytes()[..],
+        &run,
+        &[state as u8],
+        &[0; 8],
+        &(filter.len() as u32).to_le_bytes(),
+        filter,
+    ]
+    .concat()
 }
 
 #[derive(Clone, Copy)]

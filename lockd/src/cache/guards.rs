@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use lockd_proto::v1::{GuardRequest, GuardStatus, Invalidation, guard_status::State};
+use lockd_proto::v1::{GuardRequest, GuardStatus, Invalidation, Place, guard_status::State};
 use redis::{Pipeline, Value};
 use tokio::sync::OwnedMutexGuard;
 
@@ -22,13 +22,14 @@ use super::{
     Cache, Error, Result,
     backend::{self, GUARD, Run, bytes},
     filter::{self, Copy, Filter, HEAD, Head},
-    layout::random_id,
 };
 
 /// For so long a build keeps the log from being folded, which would make it fail.
 const BUILD_SECONDS: u64 = 3600;
 /// A row that a sample has found may be so new that its invalidation is still to come.
 const GRACE: Duration = Duration::from_secs(5);
+/// One in so many of the keys that a guard rules out is loaded all the same, to see whether the guard is right.
+const SAMPLE: u32 = 1000;
 
 type Slot = Arc<tokio::sync::Mutex<Option<Copy>>>;
 
@@ -81,8 +82,24 @@ impl Cache {
         self.0.guards.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Says of each key whether a read is to take it for absent.
+    pub(super) async fn rule_out(
+        &self,
+        namespace: &str,
+        version: Version,
+        keys: &[&str],
+    ) -> Result<Vec<bool>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let copy = self.copy_of(namespace, version).await?;
+        let is_out =
+            |key: &&str| copy.as_ref().is_some_and(|it| it.rules_out(key)) && fastrand::u32(..SAMPLE) > 0;
+        Ok(keys.iter().map(is_out).collect())
+    }
+
     /// The node's copy, which is then no older than `version`.
-    pub(super) async fn copy_of(
+    async fn copy_of(
         &self,
         namespace: &str,
         Version(len, head): Version,
@@ -128,7 +145,7 @@ impl Cache {
     ) {
         let script = backend::call(pipeline, &GUARD, &self.0.layout.guard(namespace));
         match all {
-            true => script.arg("doubt").arg(&random_id()[..]),
+            true => script.arg("doubt").arg(&lockd_store::random_id().to_le_bytes()[..]),
             false => script.arg("add").arg(filter::records(keys)),
         };
     }
@@ -179,10 +196,14 @@ impl Cache {
         Ok(())
     }
 
-    /// A load has found a row. If the guard rules it out, and soon still does, the guard is wrong.
-    pub(super) fn check_found(&self, namespace: &str, key: &str) {
-        let Some(slot) = self.slots().get(namespace).cloned() else { return };
-        if slot.try_lock().is_ok_and(|copy| copy.as_ref().is_some_and(|copy| copy.rules_out(key))) {
+    /// Loads have found these rows. If a guard rules one out, and soon still does, the guard is wrong.
+    pub(super) fn check_found<'a>(&self, places: impl Iterator<Item = &'a Place>) {
+        let slots = self.slots();
+        let is_ruled_out = |place: &&Place| {
+            let copy = slots.get(&place.namespace).and_then(|slot| slot.try_lock().ok());
+            copy.is_some_and(|copy| copy.as_ref().is_some_and(|copy| copy.rules_out(&place.key)))
+        };
+        for Place { namespace, key, .. } in places.filter(is_ruled_out) {
             let (cache, namespace, check) = (self.clone(), namespace.to_owned(), vec![key.to_owned()]);
             tokio::spawn(async move {
                 tokio::time::sleep(GRACE).await;

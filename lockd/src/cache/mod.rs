@@ -2,8 +2,8 @@
 //!
 //! **Guarantee.** One caller at a time loads a key, and a load that an invalidation has overtaken is never served.
 //!
-//! **Mechanism.** A key is one hash in the store, with a value and a *claim* for each schema. A miss leaves a
-//! claim, a fill needs that claim to be there still, and an invalidation deletes the whole hash. Each namespace
+//! **Mechanism.** A key is one string in the store, with a value and a *claim* for each schema. A miss leaves a
+//! claim, a fill needs that claim to be there still, and an invalidation deletes the whole string. Each namespace
 //! and tag has a random *stamp*, which its invalidation deletes. A claim, and then its value, names the stamps that
 //! it began under, and counts only while they are the same. Every invalidation is then appended to one stream,
 //! which each node follows to wake its waiters and to tell its clients.
@@ -12,6 +12,8 @@
 
 mod backend;
 mod checks;
+mod clock;
+mod connecting;
 mod delayed;
 mod feed;
 mod filter;
@@ -19,13 +21,16 @@ mod guards;
 mod layout;
 mod pacing;
 mod reading;
+mod record;
+mod stamps;
 mod target;
 mod writing;
 
 use std::sync::Arc;
 
 use self::{backend::Backend, feed::Feed, guards::Guards, layout::Layout};
-pub use self::{checks::Check, feed::Notice, guards::Build, target::Target};
+pub use self::{checks::Check, feed::Notice, guards::Build, record::CLAIM_MARK, target::Target};
+use crate::locks::Locks;
 
 /// Why a call has failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -36,6 +41,11 @@ pub enum Error {
     Unavailable(String),
     #[error("the cache's store is full: {0}")]
     Full(String),
+    #[error(
+        "the nodes of this deployment use different caches, so an invalidation would miss some; give them all the \
+         same --cache and --cache-prefix"
+    )]
+    Divided,
     #[error("the namespace was invalidated, or another build has ended, since this build began; begin again")]
     Overtaken,
 }
@@ -54,10 +64,14 @@ struct Parts {
 }
 
 impl Cache {
-    /// Also returns the work that keeps it connected, which never ends.
-    pub fn new(target: Option<Target>, prefix: &str) -> (Self, impl Future<Output = ()> + use<>) {
+    /// Also returns the work that keeps it connected, until it is dropped.
+    pub fn new(
+        target: Option<Target>,
+        prefix: &str,
+        locks: Locks,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
         let cache = Self(Arc::new(Parts {
-            backend: Backend::new(),
+            backend: Backend::default(),
             feed: Feed::default(),
             guards: Guards::default(),
             layout: Layout::new(prefix),
@@ -65,15 +79,8 @@ impl Cache {
         let own = cache.clone();
         (cache, async move {
             match target {
-                Some(target) => {
-                    tokio::join!(own.keep_connected(target), own.keep_beating(), own.keep_repeating()).0
-                }
-                None => {
-                    own.0
-                        .backend
-                        .give_up("this node has no store of its own; start it with --cache URL")
-                        .await
-                }
+                Some(target) => tokio::join!(own.keep_connected(target, locks), own.keep_beating()).0,
+                None => own.0.backend.give_up("this node has no store of its own; start it with --cache URL"),
             }
         })
     }

@@ -25,7 +25,8 @@ impl Cache {
             let longest = lookup.claim_ttl_ms.unwrap_or(DEFAULT_CLAIM_TTL_MS) / 2;
             backend::call(&mut pipeline, &PACE, &key).arg((lookup.max_loads_per_s, longest));
         }
-        for ((lookup, entry), reply) in paced.into_iter().zip(self.0.backend.run(&pipeline).await?.0) {
+        for ((lookup, entry), reply) in paced.into_iter().zip(self.0.backend.run_unsynced(&pipeline).await?.0)
+        {
             if let Value::Int(delay @ 0..) = reply {
                 entry.start_after_ms = delay as u64;
                 continue;

@@ -66,6 +66,7 @@ impl Config {
             let mut store = lockd_store::Config::new(listen, dir.clone());
             store.bound_memory(
                 settings.cache_memory_mib.map_or(1024, NonZeroUsize::get).saturating_mul(1 << 20),
+                crate::cache::CLAIM_MARK,
             );
             if let Some(peers) = &settings.peers {
                 store.join_peers((&peers.0[own].resp).into());

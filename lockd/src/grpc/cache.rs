@@ -29,7 +29,7 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         match error {
             Error::Invalid(_) => Self::invalid_argument(error.to_string()),
-            Error::Unavailable(_) => Self::unavailable(error.to_string()),
+            Error::Unavailable(_) | Error::Divided => Self::unavailable(error.to_string()),
             Error::Overtaken => Self::aborted(error.to_string()),
             Error::Full(_) => Self::resource_exhausted(error.to_string()),
         }

@@ -36,7 +36,7 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let (status, code) = match error {
             Error::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid"),
-            Error::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            Error::Unavailable(_) | Error::Divided => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             Error::Overtaken => (StatusCode::CONFLICT, "build_lost"),
             Error::Full(_) => (StatusCode::TOO_MANY_REQUESTS, "limit"),
         };

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
-use lockd_store::voter::{DeploymentId, Lease, Name};
+use lockd_store::voter::{CacheId, DeploymentId, Lease, Name};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 use super::{Call, Error, Health, Outcome, Problem, StreamId, driver::Driver};
@@ -20,6 +20,7 @@ pub(super) enum Message {
     Batch(StreamId, Vec<(u64, Result<Call, Error>)>),
     Close(StreamId),
     Discard(Name, Lease),
+    Cache(CacheId),
     Stop,
 }
 
@@ -53,6 +54,18 @@ impl Locks {
 
     pub fn health(&self) -> watch::Receiver<Health> {
         self.0.health.clone()
+    }
+
+    /// Tells the other nodes which cache this one uses.
+    pub fn announce_cache(&self, cache: CacheId) {
+        self.send(Message::Cache(cache));
+    }
+
+    /// Whether a node uses any cache but this.
+    pub fn knows_other_cache(&self, own: CacheId) -> bool {
+        let health = self.0.health.borrow();
+        let statuses = health.voters.iter().filter_map(|voter| voter.status.as_ref().ok());
+        statuses.flat_map(|status| &status.caches).any(|cache| *cache != own)
     }
 
     pub fn stop(&self) {

@@ -48,6 +48,7 @@ fn reset(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
     let authenticated = server.config.requirepass.is_empty();
     let client = server.client_mut();
     (client.name, client.authenticated, client.no_evict) = (Vec::new(), authenticated, false);
+    client.no_sync = false;
     (server.keys.selected, reply.protocol) = (0, Protocol::Resp2);
     reply.status("RESET");
     Ok(())

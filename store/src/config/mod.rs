@@ -154,8 +154,10 @@ impl Config {
             (true, own.host, own.port);
     }
 
-    /// Bounds the keys' memory. Past it, the least used of the keys that have a deadline are evicted.
-    pub fn bound_memory(&mut self, bytes: usize) {
+    /// Bounds the keys' memory. Past it, the least used of the keys that have a deadline are evicted, and
+    /// last of all the strings that begin with `spared`.
+    pub fn bound_memory(&mut self, bytes: usize, spared: &'static [u8]) {
+        self.eviction.spared = Some(spared);
         (self.eviction.maxmemory, self.eviction.policy) = (bytes, Policy::VolatileLfu);
     }
 

@@ -13,8 +13,7 @@ macro_rules! ids {
         impl $name {
             /// A new one.
             pub fn random() -> Self {
-                let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-                Self(high ^ low)
+                Self(crate::random_id())
             }
         }
 

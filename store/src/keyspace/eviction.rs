@@ -54,11 +54,20 @@ pub struct Eviction {
     pub lfu_log_factor: u32,
     /// In minutes.
     pub lfu_decay_time: u32,
+    /// Strings that begin with this go only when there is nothing else at hand.
+    pub spared: Option<&'static [u8]>,
 }
 
 impl Default for Eviction {
     fn default() -> Self {
-        Self { maxmemory: 0, policy: Policy::default(), samples: 5, lfu_log_factor: 10, lfu_decay_time: 1 }
+        Self {
+            maxmemory: 0,
+            policy: Policy::default(),
+            samples: 5,
+            lfu_log_factor: 10,
+            lfu_decay_time: 1,
+            spared: None,
+        }
     }
 }
 
@@ -172,6 +181,9 @@ impl Keyspace {
 impl Eviction {
     /// It does not change as time passes, so that old and new candidates compare fairly.
     fn rank(&self, entry: &Entry, now: Millis) -> u64 {
+        if self.spared.is_some_and(|mark| entry.text().is_some_and(|text| text.starts_with(mark))) {
+            return 0;
+        }
         let staleness = ((1 << 48) - (now - self.idle(entry.clock(), now)).max(0)) as u64;
         match self.policy {
             Policy::VolatileTtl => (Millis::MAX - entry.deadline().unwrap_or(0).max(0)) as u64,

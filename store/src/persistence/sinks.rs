@@ -15,7 +15,7 @@ use std::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Draft;
-use crate::replication::{Spool, random_name};
+use crate::{random::random_name, replication::Spool};
 
 /// After waiting so long for a replica, the rest of its snapshot is set aside.
 const PATIENCE: Duration = Duration::from_millis(500);

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::random_name;
 use crate::failover::Offset;
+use crate::random::random_name;
 
 /// Two nodes with the same id and offset have the same data.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -26,9 +26,3 @@ pub struct Greeting {
     pub epoch: Option<Epoch>,
     pub primary: Option<DataId>,
 }
-
-/// Forty hexadecimal digits.
-pub fn random_name() -> String {
-    let [one, other] = [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string());
-    one + &other[24..]
-}

@@ -135,7 +135,7 @@ fn open_saved(dir: &Path, config: &SentinelConfig) -> Result<Saved, OpenError> {
         if let Some(id) = &config.id {
             memory.id = id.clone();
         } else if memory.id.is_empty() {
-            memory.id = sha1_smol::Sha1::from(uuid::Uuid::new_v4()).digest().to_string();
+            memory.id = crate::random::random_name();
         }
         memory
             .amendments

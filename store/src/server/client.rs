@@ -61,6 +61,8 @@ pub struct Client {
     pub db: usize,
     pub authenticated: bool,
     pub no_evict: bool,
+    /// Its replies wait for the lease, but not for the log or the replicas.
+    pub no_sync: bool,
     pub is_monitor: bool,
     pub reply_mode: ReplyMode,
     pub connected_at: Moment,
@@ -105,6 +107,7 @@ impl Client {
             db: 0,
             authenticated,
             no_evict: false,
+            no_sync: false,
             is_monitor: false,
             reply_mode: ReplyMode::On,
             connected_at: now,

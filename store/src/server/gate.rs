@@ -84,6 +84,7 @@ impl Server {
     /// Holds back what a client has been given since `from`, if it needs a batch that is not safe yet.
     #[inline]
     pub(super) fn hold(&mut self, key: ClientKey, from: usize, needed: Batch, replies: Option<usize>) {
+        let needed = if self.clients[key].no_sync && self.has_lease() { 0 } else { needed };
         let out = &mut self.clients[key].out;
         if out.len() > from && (needed > self.keys.effects.pending.released || out.is_holding()) {
             if !out.is_holding() {

@@ -136,7 +136,7 @@ impl Server {
         let (poll, (sender, messages), clock) = (Poll::new()?, mpsc::channel(), Moment::now());
         let intercom = Intercom::new(sender, mio::Waker::new(poll.registry(), INTERCOM)?);
         let mut server = Self {
-            run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
+            run_id: crate::random::random_name(),
             keys: Keyspace::new(config.databases),
             clients: SlotMap::with_key(),
             current: ClientKey::default(),

@@ -206,7 +206,7 @@ impl Server {
 
     pub(super) fn lead(&mut self) {
         self.set_role(Role::Primary);
-        self.replication.history.continue_as(crate::replication::random_name());
+        self.replication.history.continue_as(crate::random::random_name());
         self.log_head();
         // What it has applied as a replica may not be on its disk yet.
         if self.keys.is_recording() {

@@ -40,8 +40,7 @@ pub struct Driver {
 impl Driver {
     pub fn open(dir: &Path) -> Result<(Self, Door), OpenError> {
         let (storage, state) = Storage::open(dir)?;
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-        let voter = Voter::start(state, VoterId(high ^ low), BootId::current(), Moment::now());
+        let voter = Voter::start(state, VoterId(crate::random_id()), BootId::current(), Moment::now());
         let (door, arrivals) = mpsc::channel(64);
         Ok((Self { voter, storage, arrivals, wires: BTreeMap::new(), last_session: SessionId(0) }, door))
     }

@@ -35,6 +35,8 @@ numbers! {
     VoterId;
     /// A set of voters that were started together, and all their successors.
     DeploymentId;
+    /// What nodes that share a cache find in it.
+    CacheId;
 }
 
 impl Token {

@@ -9,8 +9,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AttemptId, CoordinatorId, DeploymentId, Lease, LeaseId, Name, Owner, Roster, RoundId, Ticket, Token, Ttl,
-    View, VoterId,
+    AttemptId, CacheId, CoordinatorId, DeploymentId, Lease, LeaseId, Name, Owner, Roster, RoundId, Ticket,
+    Token, Ttl, View, VoterId,
 };
 
 /// A batch from a coordinator.
@@ -24,7 +24,7 @@ pub struct Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Op {
     /// Answered with [`Event::Status`]. It ends any earlier session of the same coordinator.
-    Ping(CoordinatorId),
+    Ping(CoordinatorId, Option<CacheId>),
     /// Moves the voter to a roster, if it may. Answered with [`Event::Status`].
     Enlist(Roster),
     /// Answered with [`Event::Answer`].
@@ -149,6 +149,8 @@ pub struct Status {
     pub voting: bool,
     pub locks: u64,
     pub waiters: u64,
+    /// Those that the live coordinators use, each once.
+    pub caches: Vec<CacheId>,
 }
 
 impl Status {

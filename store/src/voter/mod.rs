@@ -18,8 +18,8 @@ mod votes;
 mod wire;
 
 pub use ids::{
-    AttemptId, CoordinatorId, DeploymentId, Lease, LeaseId, Name, Owner, RoundId, SessionId, Ticket, Token,
-    Ttl, VoterId,
+    AttemptId, CacheId, CoordinatorId, DeploymentId, Lease, LeaseId, Name, Owner, RoundId, SessionId, Ticket,
+    Token, Ttl, VoterId,
 };
 pub use machine::{Output, Voter};
 pub use message::{Answer, Ballot, Event, Listed, Op, Page, Question, Request, Status, VoteInfo};

@@ -104,7 +104,7 @@ fn hand_overs_under_a_cover_need_no_sync_and_still_bind_after_a_power_cut() {
 
     bench.pass(100);
     bench.voter.tick(bench.now);
-    assert!(bench.send(Op::Ping(CoordinatorId(1))).sync);
+    assert!(bench.send(Op::Ping(CoordinatorId(1), None)).sync);
     let mut lifted = Bench::start(bench.journal, "second", Moment::BOOT);
     assert!(matches!(lifted.vote(lease(5, 1_000_013)), Answer::Yes));
 }

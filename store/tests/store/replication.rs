@@ -65,6 +65,9 @@ fn only_replies_that_depend_on_an_unconfirmed_write_wait_for_a_frozen_replica() 
     reader.send("GET pending");
     assert_eq!(other.run("GET first"), "1");
     assert!(writer.is_silent() && reader.is_silent());
+    let mut hasty = primary.client();
+    hasty.run_all("CLIENT NO-SYNC ON");
+    assert_eq!([hasty.run("INCR unconfirmed"), hasty.run("INCR unconfirmed")], [":1", ":2"]);
     other.run("CONFIG SET repl-ack-timeout 500");
     assert_eq!([writer.read(), reader.read(), other.run("WAIT 1 20")], ["+OK", "1", ":0"]);
     replica.signal(Signal::CONT);

@@ -48,8 +48,7 @@ impl Driver {
         inbox: mpsc::UnboundedReceiver<Message>,
         room: Arc<Semaphore>,
     ) -> (Self, watch::Receiver<Health>) {
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-        let coordinator = Coordinator::new(&voters, high ^ low, now());
+        let coordinator = Coordinator::new(&voters, lockd_store::random_id(), now());
         let (health, watcher) = watch::channel(coordinator.health());
         let connections = voters.into_iter().map(Connection::new).collect();
         let (messages, streams) = (Vec::new(), Streams::default());
@@ -140,6 +139,7 @@ impl Driver {
                 self.streams.close_when_answered(stream);
             }
             Message::Discard(name, lease) => self.coordinator.discard(now, name, lease),
+            Message::Cache(cache) => self.coordinator.cache = Some(cache),
             Message::Stop => self.coordinator.stop(now),
         }
         0

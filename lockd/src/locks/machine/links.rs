@@ -238,7 +238,7 @@ impl Links {
         if voters.is_empty() {
             return;
         }
-        if matches!(op, Op::Ask(..) | Op::Ping(_)) {
+        if matches!(op, Op::Ask(..) | Op::Ping(..)) {
             self.asked.0 |= voters.0;
         }
         self.outbox.ops.push((voters, op));

@@ -20,7 +20,7 @@ use std::{
 
 use lockd_store::{
     clock::Moment,
-    voter::{AttemptId, CoordinatorId, Event, Lease, Name, Op, RoundId, Ticket, Token},
+    voter::{AttemptId, CacheId, CoordinatorId, Event, Lease, Name, Op, RoundId, Ticket, Token},
 };
 use slotmap::SlotMap;
 
@@ -89,6 +89,8 @@ enum Timer {
 
 pub struct Coordinator {
     id: CoordinatorId,
+    /// The cache that this node uses. Voters pass it on to the other nodes.
+    pub cache: Option<CacheId>,
     now: Now,
     random: fastrand::Rng,
     links: Links,
@@ -117,6 +119,7 @@ impl Coordinator {
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             id: CoordinatorId(random.u64(..)),
+            cache: None,
             now,
             random,
             links: Links::new(voters),
@@ -140,7 +143,7 @@ impl Coordinator {
     pub fn link_up(&mut self, now: Now, voter: usize) {
         self.now = now;
         self.links.open(voter);
-        self.links.send(voter, Op::Ping(self.id), Haste::Now);
+        self.links.send(voter, Op::Ping(self.id, self.cache), Haste::Now);
     }
 
     /// A connection to a voter has ended, or could not be made.
@@ -194,7 +197,7 @@ impl Coordinator {
             self.link_down(self.now, voter, format!("it has not answered for {ANSWER_LIMIT:?}"));
             self.output.dropped.push(voter);
         }
-        self.links.send_to(self.links.connected(), Op::Ping(self.id), Haste::Now);
+        self.links.send_to(self.links.connected(), Op::Ping(self.id, self.cache), Haste::Now);
         self.expire_rounds();
         self.shrink();
         self.review_membership();

@@ -31,7 +31,15 @@ impl Bench {
     fn connect(&mut self, voter: usize) {
         let ids = [1, 2, 3].map(VoterId);
         let (roster, deployment) = (Roster::after(&[], &ids), Some(DeploymentId(1)));
-        let status = Status { id: ids[voter], deployment, roster, voting: true, locks: 0, waiters: 0 };
+        let status = Status {
+            id: ids[voter],
+            deployment,
+            roster,
+            voting: true,
+            locks: 0,
+            waiters: 0,
+            caches: Vec::new(),
+        };
         self.coordinator.link_up(self.now, voter);
         self.coordinator.handle(self.now, voter, vec![Event::Status(Box::new(status))]);
     }
@@ -68,7 +76,7 @@ impl Bench {
     fn sent_to(&mut self, voter: usize) -> Vec<Op> {
         let requests =
             self.coordinator.take_output().batches.into_iter().filter_map(|batch| batch.request(voter));
-        requests.flat_map(|request| request.ops).filter(|op| !matches!(op, Op::Ping(_))).collect()
+        requests.flat_map(|request| request.ops).filter(|op| !matches!(op, Op::Ping(..))).collect()
     }
 }
 

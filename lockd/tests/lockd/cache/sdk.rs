@@ -3,7 +3,7 @@
 use std::{collections::HashMap, future::pending, time::Instant};
 
 use cache_sdk::{Client, Error, LoadError};
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use lockd::testing::{Node, Relay, eventually};
 use tokio::time::{sleep, timeout};
 
@@ -206,7 +206,7 @@ async fn what_is_too_long_or_too_slow_gets_an_error_that_says_so() {
     let errors = [
         (raw.get_or_load(&long, bytes(1)).await, "the key has 1025 bytes"),
         (raw.get_or_load("key", bytes((8 << 20) + 1)).await, "the value has 8388609 bytes"),
-        (raw.get_or_load_tagged("key", 0..17, bytes(1)).await, "the number of tags is 17"),
+        (raw.get_or_load_tagged("key", 0..17, bytes(1)).await, "may have 16 tags"),
         (client.raw_cache("row").ttl(ms(0)).build().get_or_load("key", bytes(1)).await, "ttl_ms is 0"),
     ];
     errors
@@ -229,6 +229,64 @@ async fn a_delayed_second_delete_outlives_the_node_that_took_it() {
     let version = lagging.write();
     assert!(old < version);
     lagging.comes_to(&cache, "key", version).await;
+}
+
+#[tokio::test]
+async fn a_second_delete_that_came_due_while_the_node_was_down_goes_before_its_first_read() {
+    let mut node = lockd::testing::Cluster::start(crate::api::LOCKD, 1).await;
+    let (endpoints, lagging) = (node.endpoints(), Database::default());
+    let cache = builder(&endpoints).await.invalidate_again_after(ms(500)).build();
+    cache.invalidate("key").await.unwrap();
+    lagging.read(&cache, "key").await;
+    cache.invalidate("another, which syncs the fill").await.unwrap();
+    node.kill(0);
+    sleep(ms(500)).await;
+    node.restart(0).await;
+    let version = lagging.write();
+    assert_eq!(lagging.read(&builder(&endpoints).await.build(), "key").await, version);
+}
+
+#[tokio::test]
+async fn eight_clients_refresh_a_hot_key_once_in_each_period_and_never_wait_for_it() {
+    let (_node, endpoints, database) = node().await;
+    // A value is due for its refresh after 200 ms, and is far from expiring then.
+    let hot = async |_| {
+        builder(&endpoints).await.ttl(ms(60_000)).jitter_percent(0).refresh_ahead(ms(59_800)).build()
+    };
+    let (caches, began) = (join_all((0..8).map(hot)).await, Instant::now());
+    database.read(&caches[0], "key").await;
+    let (resume, served) = {
+        sleep(ms(210)).await;
+        database.pause_in_load(&caches[1], "key").await
+    };
+    assert_eq!((served.await.unwrap(), database.read(&caches[2], "key").await, database.loads()), (0, 0, 2));
+    drop(resume);
+    while database.loads() < 6 {
+        join_all(caches.iter().map(|cache| database.read(cache, "key"))).await;
+        sleep(ms(1)).await;
+    }
+    assert!(began.elapsed() >= ms(5 * 195), "{:?}", began.elapsed());
+}
+
+#[tokio::test]
+async fn a_local_hit_allocates_nothing() {
+    let (_node, endpoints, database) = node().await;
+    let cache = builder(&endpoints).await.build();
+    database.keep_locally(&cache, "42").await;
+    let read = || assert!(cache.get_or_load(42, fails).now_or_never().unwrap().is_ok());
+    // moka's own upkeep allocates now and then.
+    let allocating = (0..1000).filter(|_| allocation_counter::measure(read).count_total > 0).count();
+    assert!(allocating < 50, "{allocating}");
+}
+
+#[tokio::test]
+async fn a_caller_that_is_not_polled_holds_up_no_other() {
+    let (_node, endpoints, database) = node().await;
+    let (cache, own) = (builder(&endpoints).await.local_bytes(0).build(), database.clone());
+    database.read(&cache, "other").await;
+    let mut stalled = Box::pin(cache.get_or_load("key", || own.load(async {})));
+    assert!((&mut stalled).now_or_never().is_none());
+    assert_eq!((database.read(&cache, "key").await, database.loads()), (0, 2));
 }
 
 #[tokio::test]

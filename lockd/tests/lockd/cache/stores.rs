@@ -20,7 +20,9 @@ async fn the_embedded_store_keeps_the_promises_and_its_entries_through_a_restart
     let mut node = Node::start().await;
     let (endpoints, database) = ([node.endpoint()], Database::default());
     keeps_its_promises(&endpoints, &endpoints).await;
-    database.read(&builder(&endpoints).await.build(), "kept").await;
+    let cache = builder(&endpoints).await.build();
+    database.read(&cache, "kept").await;
+    cache.invalidate("another, which syncs the fill").await.unwrap();
     node.restart().await;
     database.read(&builder(&endpoints).await.build(), "kept").await;
     assert_eq!(database.loads(), 1);
@@ -71,29 +73,127 @@ async fn a_flush_of_the_store_empties_local_tiers_and_its_absence_is_named() {
     database.comes_to(&cache, "key", version).await;
 }
 
+#[tokio::test]
+async fn nodes_that_use_different_caches_refuse_until_they_agree() {
+    let (store, mut cluster) = (Cluster::start(LOCKD, 1).await, Cluster::plan(LOCKD, 3).unwrap());
+    let on = |prefix: &str| {
+        ["--cache", &format!("redis://{}", store.resp(0)), "--cache-prefix", prefix].map(String::from)
+    };
+    (0..3).zip(["team:", "team:", "typo:"]).for_each(|(node, prefix)| cluster.set_args(node, on(prefix)));
+    cluster.start_all().await.unwrap();
+    for node in 0..3 {
+        let refuses = async || {
+            Http(cluster.http(node))
+                .get("/v1/cache/row/key")
+                .await
+                .body
+                .to_string()
+                .contains("different caches")
+        };
+        eventually("the node says why it refuses", refuses).await;
+    }
+    cluster.kill(2);
+    cluster.set_args(2, on("team:"));
+    cluster.restart(2).await;
+    for node in 0..3 {
+        eventually("it serves", async || {
+            Http(cluster.http(node)).get("/v1/cache/row/key").await.status == 404
+        })
+        .await;
+    }
+    keeps_its_promises(&[cluster.endpoint(0)], &[cluster.endpoint(2)]).await;
+}
+
+#[tokio::test]
+async fn a_full_store_evicts_values_and_spares_a_claim() {
+    let mut node = Cluster::plan(LOCKD, 1).unwrap();
+    node.set_args(0, ["--cache-memory-mib", "1"]);
+    node.start_all().await.unwrap();
+    let http = Http(node.http(0));
+    assert_eq!(http.post("/v1/cache/row/slow/claim", r#"{"claim_ttl_ms": 600000}"#).await.status, 202);
+    let cache = Client::connect(node.endpoints()).await.unwrap().raw_cache("row").local_bytes(0).build();
+    for batch in 0..50 {
+        let rows =
+            async |keys: Vec<u32>| anyhow::Ok(keys.into_iter().map(|key| (key, vec![0; 1000])).collect());
+        assert_eq!(cache.get_or_load_many(batch * 100..batch * 100 + 100, rows).await.unwrap().len(), 100);
+    }
+    assert!(ask(node.resp(0), "DBSIZE").await[1..].parse::<u32>().unwrap() < 1100);
+    assert_eq!(http.post("/v1/cache/row/slow/claim", "").await.body["error"], "loading");
+}
+
 #[cfg(feature = "outside")]
 mod outside {
+    use std::{env, net::SocketAddr, path::Path, process::Command};
+
     use lockd::testing::{Ports, Process};
 
     use super::*;
 
+    /// Redis 7.0, Redis 8.8 and Valkey 9.1.
+    fn programs() -> [String; 3] {
+        let fetched = |path| format!("{}/../target/peers/{path}", env!("CARGO_MANIFEST_DIR"));
+        [
+            ("REDIS_7_0", "redis-server".into()),
+            ("REDIS_8_8", fetched("redis/bin/redis-server")),
+            ("VALKEY_9_1", fetched("valkey/bin/valkey-server")),
+        ]
+        .map(|(variable, usual)| env::var(variable).unwrap_or(usual))
+    }
+
+    /// Starts a server from a file with these lines, in a directory named for its port.
+    async fn start(program: &str, dir: &Path, address: SocketAddr, lines: &str) -> Process {
+        let (dir, mut command) = (dir.join(address.port().to_string()), Command::new(program));
+        std::fs::create_dir_all(&dir).unwrap();
+        std::fs::write(dir.join("conf"), format!("bind 127.0.0.1\nport {}\n{lines}", address.port()))
+            .unwrap();
+        command.arg("./conf").args(lines.starts_with("sentinel").then_some("--sentinel"));
+        let mut server = Process::spawn(command.current_dir(&dir), &dir.join("log")).expect(program);
+        let is_up = async || match lines.starts_with("sentinel") {
+            true => tokio::net::TcpStream::connect(address).await.is_ok(),
+            false => ask(address, "PING").await == "+PONG",
+        };
+        server.ready(is_up).await.unwrap();
+        server
+    }
+
+    #[tokio::test]
+    async fn redis_and_valkey_keep_the_promises_although_a_failover_undoes_an_invalidation() {
+        let scenario = async |program: &String| {
+            let (ports, dir) = (Ports::reserve().unwrap(), tempfile::tempdir().unwrap());
+            let [old, new, watcher] = [0, 1, 2].map(|offset| ports.address(offset));
+            let words = format!("127.0.0.1 {}", old.port());
+            let mut primary = start(program, dir.path(), old, "repl-diskless-sync-delay 0").await;
+            let _replica = start(program, dir.path(), new, &format!("replicaof {words}")).await;
+            eventually("it follows", async || ask(old, "INFO replication").await.contains("state=online"))
+                .await;
+            let watching =
+                format!("sentinel monitor team {words} 1\nsentinel down-after-milliseconds team 2000");
+            let _sentinel = start(program, dir.path(), watcher, &watching).await;
+            let node = node_on(format!("redis+sentinel://{watcher}/team")).await;
+            keeps_its_promises(&node.endpoints(), &node.endpoints()).await;
+
+            let (database, cache) =
+                (Database::default(), builder(&node.endpoints()).await.local_bytes(0).build());
+            database.read(&cache, "key").await;
+            let has_it = async || ask(new, "GETRANGE team:1:e:3:row:key 0 3").await.ends_with("LKDv");
+            eventually("the replica has the value", has_it).await;
+            assert_eq!(ask(old, "ACL SETUSER default -psync -sync").await, "+OK");
+            ask(old, "CLIENT KILL TYPE replica").await;
+            let version = database.write();
+            cache.invalidate("key").await.unwrap();
+            primary.kill();
+            eventually("the cache works again", async || cache.invalidate("other").await.is_ok()).await;
+            assert_eq!(ask(new, "EXISTS team:1:e:3:row:key").await, ":1");
+            assert_eq!(database.read(&cache, "key").await, version);
+            keeps_its_promises(&node.endpoints(), &node.endpoints()).await;
+        };
+        futures_util::future::join_all(programs().iter().map(scenario)).await;
+    }
+
     #[tokio::test]
     async fn redis_keeps_the_promises_although_its_restart_undoes_an_invalidation() {
         let (ports, dir) = (Ports::reserve().unwrap(), tempfile::tempdir().unwrap());
-        let start = async || {
-            let mut command = std::process::Command::new("redis-server");
-            command.args([
-                "--bind",
-                "127.0.0.1",
-                "--save",
-                "",
-                "--port",
-                &ports.address(0).port().to_string(),
-            ]);
-            let mut redis = Process::spawn(command.current_dir(&dir), &dir.path().join("log")).unwrap();
-            redis.ready(async || ask(ports.address(0), "PING").await == "+PONG").await.unwrap();
-            redis
-        };
+        let start = async || start(&programs()[0], dir.path(), ports.address(0), "save \"\"").await;
         let (mut redis, node) = (start().await, node_on(format!("redis://{}", ports.address(0))).await);
         keeps_its_promises(&node.endpoints(), &node.endpoints()).await;
 
@@ -114,7 +214,7 @@ mod outside {
     async fn a_teams_redis_is_reached_over_tls_as_a_user_whose_missing_permission_is_named() {
         let (ports, dir) = (Ports::reserve().unwrap(), tempfile::tempdir().unwrap());
         let command = |line: String| {
-            let mut command = std::process::Command::new("sh");
+            let mut command = Command::new("sh");
             command.args(["-c", &line]).current_dir(&dir);
             command
         };
@@ -134,7 +234,7 @@ mod outside {
         ));
         let mut redis = Process::spawn(&mut start, &dir.path().join("log")).unwrap();
         redis
-            .ready(async || ask(plain, "ACL SETUSER app on >s3cret ~lockd:* +@all -hsetnx").await == "+OK")
+            .ready(async || ask(plain, "ACL SETUSER app on >s3cret ~lockd:* +@all -setrange").await == "+OK")
             .await
             .unwrap();
 
@@ -147,8 +247,8 @@ mod outside {
             ["--cache", &url, "--cache-ca-file", &file("ca.pem"), "--cache-password-file", &file("password")],
         );
         node.start_all().await.unwrap();
-        eventually("it is named", async || node.log(0).contains("may not run HSETNX on")).await;
-        ask(plain, "ACL SETUSER app +hsetnx").await;
+        eventually("it is named", async || node.log(0).contains("may not run SETRANGE on")).await;
+        ask(plain, "ACL SETUSER app +setrange").await;
         eventually("it works", async || node.log(0).contains("the cache can be used")).await;
         keeps_its_promises(&node.endpoints(), &node.endpoints()).await;
         assert!(!node.log(0).contains("s3cret"));

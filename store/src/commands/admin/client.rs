@@ -23,6 +23,7 @@ pub const COMMANDS: &[Command] = &[
     Command::server("client|kill", -3, OPERATOR, kill),
     Command::server("client|list", -2, OPERATOR, list),
     Command::server("client|no-evict", 3, OPERATOR, no_evict),
+    Command::server("client|no-sync", 3, OWN, no_sync),
     Command::server("client|pause", -3, OPERATOR, pause),
     Command::server("client|reply", 3, OWN, reply_mode),
     Command::server("client|setname", 3, OWN, setname),
@@ -58,6 +59,12 @@ pub fn on_or_off(word: &[u8]) -> Outcome<bool> {
 
 fn no_evict(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     server.client_mut().no_evict = on_or_off(&args[2])?;
+    reply.ok();
+    Ok(())
+}
+
+fn no_sync(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    server.client_mut().no_sync = on_or_off(&args[2])?;
     reply.ok();
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! A voter's side of taking a seat: it is enlisted, imports from every other member, and is admitted.
 
+use std::collections::BTreeSet;
+
 use super::Voter;
 use crate::{
     clock::Moment,
@@ -20,6 +22,8 @@ impl Voter {
     }
 
     fn describe(&self) -> Status {
+        let live = self.sessions.iter().filter(|(session, _)| !self.queues.silent.contains(session));
+        let caches: BTreeSet<_> = live.filter_map(|(_, open)| open.cache).collect();
         Status {
             id: self.identity.id,
             deployment: self.identity.deployment,
@@ -27,6 +31,7 @@ impl Voter {
             voting: self.is_voting(),
             locks: self.state.votes.len() as u64,
             waiters: self.queues.waiters() as u64,
+            caches: caches.into_iter().collect(),
         }
     }
 

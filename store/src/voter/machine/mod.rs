@@ -13,7 +13,8 @@ use std::{
 };
 
 use super::{
-    Answer, CoordinatorId, Event, LeaseId, Name, Op, Question, Request, SessionId, State, View, VoterId,
+    Answer, CacheId, CoordinatorId, Event, LeaseId, Name, Op, Question, Request, SessionId, State, View,
+    VoterId,
     queue::{Place, Queues},
     record::{Identity, Record},
 };
@@ -44,6 +45,7 @@ pub struct Output {
 #[derive(Default)]
 struct Session {
     coordinator: Option<CoordinatorId>,
+    cache: Option<CacheId>,
     heard: Moment,
     events: Vec<Event>,
 }
@@ -114,7 +116,7 @@ impl Voter {
         for op in request.ops {
             let in_view = request.view == self.view;
             match op {
-                Op::Ping(coordinator) => self.ping(session, coordinator),
+                Op::Ping(coordinator, cache) => self.ping(session, coordinator, cache),
                 Op::Enlist(roster) => self.enlist(session, roster),
                 Op::Ask(round, question) => {
                     let answer = self.answer(now, session, in_view, question);
@@ -150,13 +152,15 @@ impl Voter {
         }
     }
 
-    fn ping(&mut self, session: SessionId, coordinator: CoordinatorId) {
+    fn ping(&mut self, session: SessionId, coordinator: CoordinatorId, cache: Option<CacheId>) {
         // What an abandoned connection still carries would otherwise arrive after what replaced it.
         let earlier = self.sessions.range(..session).find(|(_, open)| open.coordinator == Some(coordinator));
         if let Some((&earlier, _)) = earlier {
             self.end_session(earlier);
         }
-        self.sessions.entry(session).and_modify(|open| open.coordinator = Some(coordinator));
+        self.sessions
+            .entry(session)
+            .and_modify(|open| (open.coordinator, open.cache) = (Some(coordinator), cache));
         self.send(session, self.status());
     }
 
