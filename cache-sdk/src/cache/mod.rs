@@ -11,6 +11,7 @@ mod namespace;
 mod protection;
 mod resolve;
 mod stats;
+mod tier;
 
 use std::{
     cell::Cell,
@@ -23,7 +24,7 @@ use std::{
 use tokio::sync::oneshot;
 
 pub(crate) use self::link::CacheLink;
-use self::resolve::{Core, Want};
+use self::resolve::{Core, Kept, Want};
 pub use self::{builder::CacheBuilder, error::LoadError, guard::GuardState, stats::CacheStats};
 use crate::Error;
 
@@ -124,8 +125,8 @@ impl<T: Send + Sync + 'static> Cache<T> {
             Err(cause @ LoadError::Call(_)) => return Err(cause),
             Err(cause) => cause,
         };
-        let kept = spelt(&key, |key| self.0.local.as_ref()?.get(key));
-        let known = kept.filter(|kept| !self.0.namespace.has_revoked(&kept.basis)).map(|kept| kept.value);
+        let last = |kept: &Kept<T>| (!self.0.namespace.has_revoked(&kept.basis)).then(|| kept.value.clone());
+        let known = spelt(&key, |key| self.0.local.as_ref()?.get(key, last));
         match known.or_else(|| default().map(|value| Some(Arc::new(value)))) {
             Some(value) => Ok(Served { value, fallback: Some(cause) }),
             None => Err(cause),

@@ -19,7 +19,7 @@ use tokio::sync::Notify;
 /// Keys and tags that hash alike are taken for each other, which costs only a lookup.
 const STRIPES: usize = 4096;
 
-pub(super) trait Tier: Send + Sync {
+pub(super) trait Local: Send + Sync {
     fn remove(&self, key: &str);
 }
 
@@ -39,7 +39,7 @@ pub(super) struct Namespace {
     tags: Box<[AtomicU64]>,
     hasher: RandomState,
     /// Held while a tier is changed, so that no value goes in between an invalidation's number and its removal.
-    tiers: Mutex<Vec<Weak<dyn Tier>>>,
+    tiers: Mutex<Vec<Weak<dyn Local>>>,
     pub changed: Notify,
 }
 
@@ -55,7 +55,7 @@ impl Namespace {
         self.hasher.hash_one(text) as usize % STRIPES
     }
 
-    pub fn add_tier(&self, tier: Weak<dyn Tier>) {
+    pub fn add_tier(&self, tier: Weak<dyn Local>) {
         let mut tiers = self.tiers.lock();
         tiers.retain(|tier| tier.strong_count() > 0);
         tiers.push(tier);

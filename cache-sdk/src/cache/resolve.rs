@@ -21,9 +21,10 @@ use super::{
     builder::{Codec, Settings},
     flight::Flight,
     invalidating::Debt,
-    namespace::{Basis, Namespace, Tier},
+    namespace::{Basis, Local, Namespace},
     protection::{MOST_QUEUEING, Protection},
     stats::{Counters, count},
+    tier::{Tier, Weighed},
 };
 use crate::{Error, connection::now, machine::Moment};
 
@@ -47,22 +48,28 @@ impl<T> Clone for Kept<T> {
     }
 }
 
+impl<T: Send + Sync + 'static> Weighed for Kept<T> {
+    fn bytes(&self) -> u32 {
+        self.bytes
+    }
+}
+
 pub(super) struct Core<T> {
     pub link: Arc<CacheLink>,
     pub settings: Settings,
     codec: Codec<T>,
     pub namespace: Arc<Namespace>,
     /// An entry that has expired stays until it is evicted, as the last known value.
-    pub local: Option<moka::sync::Cache<Box<str>, Kept<T>, foldhash::fast::RandomState>>,
+    pub local: Option<Tier<Kept<T>>>,
     pub flights: Mutex<HashMap<Arc<str>, Arc<Flight<T>>>>,
     pub protection: Protection,
     pub counters: Counters,
     pub debt: Mutex<Debt>,
 }
 
-impl<T: Send + Sync + 'static> Tier for Core<T> {
+impl<T: Send + Sync + 'static> Local for Core<T> {
     fn remove(&self, key: &str) {
-        self.local.iter().for_each(|local| local.invalidate(key));
+        self.local.iter().for_each(|local| local.remove(key));
     }
 }
 
@@ -113,12 +120,9 @@ pub(super) fn millis(span: Duration) -> u64 {
 
 impl<T: Send + Sync + 'static> Core<T> {
     pub fn new(link: Arc<CacheLink>, settings: Settings, codec: Codec<T>) -> Arc<Self> {
-        let tier = moka::sync::Cache::builder()
-            .max_capacity(settings.local_bytes)
-            .weigher(|_, kept: &Kept<T>| kept.bytes);
         let core = Arc::new(Self {
             namespace: link.namespace(&settings.namespace),
-            local: (settings.local_bytes > 0).then(|| tier.build_with_hasher(Default::default())),
+            local: (settings.local_bytes > 0).then(|| Tier::new(settings.local_bytes)),
             protection: Protection::new(&settings),
             flights: Mutex::default(),
             counters: Counters::default(),
@@ -127,20 +131,19 @@ impl<T: Send + Sync + 'static> Core<T> {
             settings,
             codec,
         });
-        core.namespace.add_tier(Arc::downgrade(&core) as Weak<dyn Tier>);
+        core.namespace.add_tier(Arc::downgrade(&core) as Weak<dyn Local>);
         core
     }
 
     #[inline]
     pub fn local_hit(&self, key: &str) -> Option<Found<T>> {
-        let (kept, now) = (self.local.as_ref()?.get(key)?, now());
+        let local = self.local.as_ref()?;
         // The heartbeat comes first: the invalidations that it vouches for were applied before it was noted.
-        let is_good =
-            now < kept.until && self.link.is_trusted(now) && !self.namespace.may_have_revoked(&kept.basis);
-        is_good.then(|| {
-            count(&self.counters.local_hits);
-            kept.value
-        })
+        let now = Some(now()).filter(|now| self.link.is_trusted(*now))?;
+        let is_good = |kept: &Kept<T>| now < kept.until && !self.namespace.may_have_revoked(&kept.basis);
+        let found = local.get(key, |kept| is_good(kept).then(|| kept.value.clone()))?;
+        count(&self.counters.local_hits);
+        Some(found)
     }
 
     /// `sent` is when the request left that `fresh_ms` answers.
@@ -149,7 +152,7 @@ impl<T: Send + Sync + 'static> Core<T> {
         if let Some(local) = self.local.as_ref().filter(|_| !span.is_zero()) {
             let (value, until, bytes) =
                 (value.clone(), sent + span, (key.len() + bytes + OVERHEAD_BYTES) as u32);
-            let insert = |basis| local.insert(key.into(), Kept { value, until, basis, bytes });
+            let insert = |basis| local.insert(key, Kept { value, until, basis, bytes });
             self.namespace.unless_overtaken(key, basis, insert);
         }
     }

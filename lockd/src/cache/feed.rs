@@ -2,7 +2,7 @@
 
 use std::{
     convert::Infallible,
-    hash::{BuildHasher, RandomState},
+    hash::BuildHasher,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -10,10 +10,11 @@ use std::{
     time::Duration,
 };
 
+use foldhash::fast::RandomState;
 use lockd_proto::v1::Invalidation;
 use prost::Message;
 use redis::{Pipeline, aio::MultiplexedConnection};
-use tokio::sync::{Notify, broadcast, futures::Notified};
+use tokio::sync::{Notify, broadcast};
 
 use super::{Cache, backend::Run};
 
@@ -50,12 +51,28 @@ pub enum Notice {
     Beat(u64),
 }
 
+#[derive(Default)]
+struct Stripe {
+    /// The number of the last event that has concerned it.
+    stirred: AtomicU64,
+    waiters: Notify,
+}
+
+impl Stripe {
+    fn stir(&self, event: u64) {
+        self.stirred.store(event, SeqCst);
+        self.waiters.notify_waiters();
+    }
+}
+
 pub struct Feed {
     node: u64,
     notices: broadcast::Sender<Notice>,
     hasher: RandomState,
     /// A waiter may also be woken for another key.
-    stripes: Vec<Notify>,
+    stripes: Vec<Stripe>,
+    /// Counts the events that have been passed on.
+    passed: AtomicU64,
     beats: AtomicU64,
     beat_wanted: Notify,
 }
@@ -65,8 +82,9 @@ impl Default for Feed {
         Self {
             node: lockd_store::random_id(),
             notices: broadcast::Sender::new(MOST_IN_NODE),
-            hasher: RandomState::new(),
-            stripes: std::iter::repeat_with(Notify::new).take(STRIPES).collect(),
+            hasher: RandomState::default(),
+            stripes: std::iter::repeat_with(Stripe::default).take(STRIPES).collect(),
+            passed: AtomicU64::new(0),
             beats: AtomicU64::new(0),
             beat_wanted: Notify::new(),
         }
@@ -74,22 +92,31 @@ impl Default for Feed {
 }
 
 impl Feed {
-    fn stripe(&self, namespace: &str, key: &str) -> &Notify {
+    fn stripe(&self, namespace: &str, key: &str) -> &Stripe {
         &self.stripes[self.hasher.hash_one((namespace, key)) as usize % STRIPES]
     }
 
-    /// Is ready once something may have happened to a key since this call.
-    pub fn news_of(&self, namespace: &str, key: &str) -> Notified<'_> {
-        self.stripe(namespace, key).notified()
+    pub fn position(&self) -> u64 {
+        self.passed.load(SeqCst)
+    }
+
+    /// Returns once something may have happened to a key since that position.
+    pub async fn news_of(&self, namespace: &str, key: &str, since: u64) {
+        let stripe = self.stripe(namespace, key);
+        let stirred = stripe.waiters.notified();
+        if stripe.stirred.load(SeqCst) <= since {
+            stirred.await;
+        }
     }
 
     fn pass_on(&self, event: Event) {
+        let number = self.passed.fetch_add(1, SeqCst) + 1;
         for Invalidation { namespace, keys, tags, all, .. } in
             event.invalidations.iter().chain(&event.settled)
         {
             match *all || !tags.is_empty() {
-                true => self.stripes.iter().for_each(Notify::notify_waiters),
-                false => keys.iter().for_each(|key| self.stripe(namespace, key).notify_waiters()),
+                true => self.stripes.iter().for_each(|stripe| stripe.stir(number)),
+                false => keys.iter().for_each(|key| self.stripe(namespace, key).stir(number)),
             }
         }
         if !event.invalidations.is_empty() {
@@ -101,7 +128,8 @@ impl Feed {
     }
 
     fn pass_on_gap(&self) {
-        self.stripes.iter().for_each(Notify::notify_waiters);
+        let number = self.passed.fetch_add(1, SeqCst) + 1;
+        self.stripes.iter().for_each(|stripe| stripe.stir(number));
         let _ = self.notices.send(Notice::Gap);
     }
 }

@@ -29,7 +29,9 @@ mod writing;
 use std::sync::Arc;
 
 use self::{backend::Backend, feed::Feed, guards::Guards, layout::Layout};
-pub use self::{checks::Check, feed::Notice, guards::Build, record::CLAIM_MARK, target::Target};
+pub use self::{
+    checks::Check, feed::Notice, guards::Build, reading::Wait, record::CLAIM_MARK, target::Target,
+};
 use crate::locks::Locks;
 
 /// Why a call has failed.

@@ -7,7 +7,7 @@ use lockd_proto::{
     v1::{Entry, Lookup, Place, entry::State},
 };
 use redis::{Cmd, Pipeline, Value};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::{
     Cache, Result,
@@ -21,6 +21,14 @@ use super::{
 const MOST_ROUNDS: usize = 8;
 /// A node can die between a fill and its notice, so no wait trusts the notice alone for longer.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// When to look again at a key that another is loading.
+pub struct Wait {
+    /// The position in the feed, and the time, before it was last looked at.
+    since: u64,
+    began: Instant,
+    pause: Duration,
+}
 
 /// One lookup on its way.
 struct Search<'a> {
@@ -42,37 +50,44 @@ impl Cache {
         Ok(searches.into_iter().map(|search| search.entry).collect())
     }
 
-    /// It waits for nothing. See [`Self::wait`].
-    pub async fn claim(&self, lookups: &[Lookup]) -> Result<Vec<Entry>> {
-        Ok(self.search(lookups).await?.into_iter().map(|search| search.entry).collect())
+    /// It waits for nothing, but says how to wait for each key that has `wait_ms` and is being loaded by another.
+    pub async fn claim(&self, lookups: &[Lookup]) -> Result<Vec<(Entry, Option<Wait>)>> {
+        let (since, began) = (self.0.feed.position(), Instant::now());
+        let answer = |Search { lookup, entry, rival_ms, .. }| {
+            let wait = || Wait {
+                since,
+                began,
+                pause: Duration::from_millis(lookup.wait_ms.min(rival_ms + 1)).min(LOOK_AGAIN),
+            };
+            let wait = (entry.state() == State::Loading && lookup.wait_ms > 0).then(wait);
+            (entry, wait)
+        };
+        Ok(self.search(lookups).await?.into_iter().map(answer).collect())
     }
 
-    /// Claims again and again, until a key is no longer being loaded by another or its `wait_ms` has passed.
-    pub async fn wait(&self, lookup: &Lookup, began: Instant) -> Result<Entry> {
-        let (place, deadline) = (place_of(&lookup.place), began + Duration::from_millis(lookup.wait_ms));
-        loop {
-            let news = self.0.feed.news_of(&place.namespace, &place.key);
-            let Search { entry, rival_ms, .. } = self.search(std::slice::from_ref(lookup)).await?.remove(0);
-            if entry.state() != State::Loading || Instant::now() >= deadline {
-                return Ok(entry);
-            }
-            let pause = Duration::from_millis(rival_ms + 1).min(LOOK_AGAIN);
-            let _ = timeout_at(deadline.min(Instant::now() + pause), news).await;
+    /// Gives the lookup back, with what is left of its `wait_ms`, when it is time to claim again.
+    pub async fn wait(&self, lookup: Lookup, Wait { since, began, pause }: Wait) -> Lookup {
+        let Place { namespace, key, .. } = place_of(&lookup.place);
+        let _ = timeout(pause, self.0.feed.news_of(namespace, key, since)).await;
+        Lookup {
+            wait_ms: lookup.wait_ms.saturating_sub(began.elapsed().as_micros().div_ceil(1000) as u64),
+            ..lookup
         }
     }
 
-    /// As [`Self::claim`], and then waits for each key in turn until it has a claim to work on.
+    /// As [`Self::claim`], and waits until it has every key, or a claim to work on.
     pub async fn claim_or_wait(&self, lookups: &[Lookup]) -> Result<Vec<Entry>> {
-        let began = Instant::now();
-        let mut entries = self.claim(lookups).await?;
-        let mut has_claim = entries.iter().any(|entry| !entry.claim.is_empty());
-        for (lookup, entry) in lookups.iter().zip(&mut entries) {
-            if !has_claim && entry.state() == State::Loading && lookup.wait_ms > 0 {
-                *entry = self.wait(lookup, began).await?;
-                has_claim = !entry.claim.is_empty();
+        let (began, mut answers) = (Instant::now(), self.claim(lookups).await?);
+        let mut has_claim = answers.iter().any(|(entry, _)| !entry.claim.is_empty());
+        for (lookup, answer) in lookups.iter().zip(&mut answers) {
+            while let Some(wait) = answer.1.take().filter(|_| !has_claim) {
+                let left_ms = lookup.wait_ms.saturating_sub(began.elapsed().as_millis() as u64);
+                let wait = Wait { began, pause: wait.pause.min(Duration::from_millis(left_ms)), ..wait };
+                *answer = self.claim(&[self.wait(lookup.clone(), wait).await]).await?.remove(0);
+                has_claim = !answer.0.claim.is_empty();
             }
         }
-        Ok(entries)
+        Ok(answers.into_iter().map(|(entry, _)| entry).collect())
     }
 
     async fn search<'a>(&self, lookups: &'a [Lookup]) -> Result<Vec<Search<'a>>> {

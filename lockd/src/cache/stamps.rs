@@ -54,17 +54,30 @@ impl Proof {
     }
 }
 
+/// Those of one namespace. The outer option says whether it is wanted.
+#[derive(Default)]
+struct Scope {
+    own: Option<Option<u64>>,
+    tags: HashMap<String, Option<u64>>,
+}
+
+impl Scope {
+    fn set(&mut self, tag: &str, stamp: Option<u64>) {
+        if tag.is_empty() { self.own = Some(stamp) } else { _ = self.tags.insert(tag.into(), stamp) }
+    }
+}
+
 /// The stamps that one batch needs, each read once.
 #[derive(Default)]
 pub struct Stamps {
-    /// By namespace and tag.
-    known: HashMap<String, HashMap<String, Option<u64>>>,
+    known: HashMap<String, Scope>,
     wanted: Vec<(String, String)>,
 }
 
 impl Stamps {
     fn entry(&self, namespace: &str, tag: &str) -> Option<Option<u64>> {
-        self.known.get(namespace)?.get(tag).copied()
+        let scope = self.known.get(namespace)?;
+        if tag.is_empty() { scope.own } else { scope.tags.get(tag).copied() }
     }
 
     pub fn get(&self, namespace: &str, tag: &str) -> Option<u64> {
@@ -75,7 +88,7 @@ impl Stamps {
     pub fn want(&mut self, namespace: &str, tag: &str) -> bool {
         let is_new = self.entry(namespace, tag).is_none();
         if is_new {
-            self.known.entry(namespace.into()).or_default().insert(tag.into(), None);
+            self.known.entry(namespace.into()).or_default().set(tag, None);
             self.wanted.push((namespace.into(), tag.into()));
         }
         is_new
@@ -96,7 +109,7 @@ impl Stamps {
         for ((namespace, tag), reply) in self.wanted.drain(..).zip(replies) {
             let stamp =
                 bytes(reply).strip_prefix(&run).and_then(|id| id.try_into().ok()).map(u64::from_le_bytes);
-            self.known.entry(namespace).or_default().insert(tag, stamp);
+            self.known.entry(namespace).or_default().set(&tag, stamp);
         }
     }
 

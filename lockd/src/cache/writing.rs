@@ -136,7 +136,9 @@ impl Cache {
             for it in &open {
                 stamps.want_all(&it.place.namespace, &it.proof);
                 for (tag, _) in it.proof.stamps() {
-                    let longest: &mut u64 = lifetimes.entry((&*it.place.namespace, tag)).or_default();
+                    let longest: &mut u64 = lifetimes
+                        .entry((&*it.place.namespace, Some(tag).filter(|tag| !tag.is_empty())))
+                        .or_default();
                     *longest = it.spans_ms().1.max(*longest);
                 }
             }
@@ -146,7 +148,11 @@ impl Cache {
             let swaps = pipeline.len();
             stamps.ask(layout, &mut pipeline);
             for ((namespace, tag), kept_ms) in lifetimes {
-                pipeline.cmd("PEXPIRE").arg((layout.stamp(namespace, tag), kept_ms + STAMP_TTL_MS, "GT"));
+                pipeline.cmd("PEXPIRE").arg((
+                    layout.stamp(namespace, tag.unwrap_or("")),
+                    kept_ms + STAMP_TTL_MS,
+                    "GT",
+                ));
             }
             let (mut replies, run) = backend.run_unsynced(&pipeline).await?;
             stamps.note(replies.split_off(swaps.min(replies.len())), run);

@@ -1,6 +1,8 @@
 //! The `Cache` service: plain calls and the batched stream.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
+
+use foldhash::HashSet;
 
 use futures_util::{
     FutureExt, StreamExt,
@@ -9,19 +11,22 @@ use futures_util::{
 };
 use lockd_proto::{
     MAX_BATCH,
-    v1::{self, cache_reply::Answer, cache_request::Call, cache_server, entry::State},
+    v1::{self, cache_reply::Answer, cache_request::Call, cache_server},
 };
 use tokio::{
     sync::broadcast::{self, error::RecvError},
-    time::Instant,
+    task::yield_now,
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Result, Status, Streaming};
 
-use crate::cache::{self, Build, Cache, Check, Error, Notice};
+use crate::cache::{self, Build, Cache, Check, Error, Notice, Wait};
 
 /// A stream is not read while so many of its batches and waits are under way.
 const MOST_UNDER_WAY: usize = 1 << 16;
+/// A message is begun so many requests at a time. Whole, it would keep the client, this node and the store waiting
+/// for each other in turn.
+const STRIDE: usize = 128;
 /// A stream that has named more is told of every namespace.
 const MOST_NAMESPACES: usize = 4096;
 
@@ -113,7 +118,7 @@ impl cache_server::Cache for Service {
                 return Ok(Response::new(self.0.finish_guard(build).await?));
             }
             // Messages that have queued up must not keep the thread from locks.
-            tokio::task::yield_now().await;
+            yield_now().await;
             message = messages.message().await?.ok_or_else(cut_short)?;
         }
     }
@@ -133,10 +138,12 @@ impl cache_server::Cache for Service {
             cache: self.0.clone(),
             stop: self.1.clone(),
             requests: Some(request.into_inner()),
+            backlog: Vec::new().into_iter(),
             notices: self.0.notices(),
-            namespaces: HashSet::new(),
+            namespaces: HashSet::default(),
             beats: VecDeque::new(),
             work: FuturesUnordered::new(),
+            waits: FuturesUnordered::new(),
             out: v1::CacheReplies::default(),
         };
         let rest = stream::try_unfold(session, async |mut session| {
@@ -147,17 +154,20 @@ impl cache_server::Cache for Service {
 }
 
 /// Replies, and the claims that are now to wait.
-type Done = (Vec<v1::CacheReply>, Vec<(u64, v1::Lookup)>);
+type Done = (Vec<v1::CacheReply>, Vec<(u64, v1::Lookup, Wait)>);
 
 struct Session {
     cache: Cache,
     stop: CancellationToken,
     requests: Option<Streaming<v1::CacheRequests>>,
+    /// What has not been begun of the last message.
+    backlog: std::vec::IntoIter<v1::CacheRequest>,
     notices: broadcast::Receiver<Notice>,
     namespaces: HashSet<String>,
     /// Heartbeats that were asked for: the request's id, and the number that answers it.
     beats: VecDeque<(u64, u64)>,
     work: FuturesUnordered<BoxFuture<'static, Done>>,
+    waits: FuturesUnordered<BoxFuture<'static, (u64, v1::Lookup)>>,
     out: v1::CacheReplies,
 }
 
@@ -195,18 +205,32 @@ fn replies<T>(ids: Vec<u64>, outcome: cache::Result<Vec<T>>, answer: fn(T) -> An
 impl Session {
     /// Requests are read only here, as replies are taken, so a client that does not read cannot make them pile up.
     async fn next(&mut self) -> Result<Option<v1::CacheReplies>> {
+        if !self.work.is_empty() {
+            // The last replies leave before more are made.
+            yield_now().await;
+        }
         while self.out == v1::CacheReplies::default() {
-            if self.requests.is_none() && self.work.is_empty() {
+            let has_backlog = self.backlog.len() > 0;
+            if self.requests.is_none() && self.work.is_empty() && self.waits.is_empty() {
                 return Ok(None);
             }
-            let has_room = self.work.len() + self.beats.len() < MOST_UNDER_WAY;
-            let requests = self.requests.as_mut().filter(|_| has_room);
+            let has_room = self.work.len() + self.waits.len() + self.beats.len() < MOST_UNDER_WAY;
+            let requests = self.requests.as_mut().filter(|_| has_room && !has_backlog);
             tokio::select! {
                 () = self.stop.cancelled() => return Err(stopping()),
                 notice = self.notices.recv() => self.handle_notice(notice),
                 Some((replies, waits)) = self.work.next() => self.handle_done(replies, waits),
+                Some(woken) = self.waits.next() => self.claim_again(woken),
+                () = yield_now(), if has_backlog => self.begin(),
                 Some(batch) = async { Some(requests?.message().await) } => match batch? {
-                    Some(batch) => self.begin(batch.requests)?,
+                    Some(v1::CacheRequests { requests }) if requests.len() > MAX_BATCH => {
+                        let cause = format!("one message has {} requests; the most is {MAX_BATCH}", requests.len());
+                        return Err(Status::resource_exhausted(cause));
+                    }
+                    Some(batch) => {
+                        self.backlog = batch.requests.into_iter();
+                        self.begin();
+                    }
                     None => self.requests = None,
                 },
             }
@@ -239,27 +263,26 @@ impl Session {
         }
     }
 
-    fn handle_done(&mut self, replies: Vec<v1::CacheReply>, waits: Vec<(u64, v1::Lookup)>) {
+    fn handle_done(&mut self, replies: Vec<v1::CacheReply>, waits: Vec<(u64, v1::Lookup, Wait)>) {
         self.out.replies.extend(replies);
-        for (id, lookup) in waits {
-            let (cache, began) = (self.cache.clone(), Instant::now());
-            let waiting = async move {
-                (vec![reply(id, cache.wait(&lookup, began).await.map(Answer::Entry))], Vec::new())
-            };
-            self.work.push(waiting.boxed());
+        for (id, lookup, wait) in waits {
+            let cache = self.cache.clone();
+            self.waits.push(async move { (id, cache.wait(lookup, wait).await) }.boxed());
         }
     }
 
-    fn begin(&mut self, requests: Vec<v1::CacheRequest>) -> Result<()> {
-        if requests.len() > MAX_BATCH {
-            return Err(Status::resource_exhausted(format!(
-                "one message has {} requests; the most is {MAX_BATCH}",
-                requests.len()
-            )));
-        }
+    /// Waiters that were woken together share their round trip.
+    fn claim_again(&mut self, first: (u64, v1::Lookup)) {
+        let others = std::iter::from_fn(|| self.waits.next().now_or_never()?);
+        let (ids, lookups) = [first].into_iter().chain(others).take(STRIDE).unzip();
+        self.claim(Group(ids, lookups));
+    }
+
+    fn begin(&mut self) {
+        let stride = self.backlog.len().div_ceil(self.backlog.len().div_ceil(STRIDE).max(1));
         let (mut gets, mut claims, mut fills) = (Group::new(), Group::new(), Group::new());
         let (mut extends, mut abandons, mut invalidations) = (Group::new(), Group::new(), Group::new());
-        for v1::CacheRequest { id, call } in requests {
+        for v1::CacheRequest { id, call } in self.backlog.by_ref().take(stride) {
             if let Some(Call::Get(lookup) | Call::Claim(lookup)) = &call
                 && let Some(v1::Place { namespace, .. }) = &lookup.place
                 && self.namespaces.len() <= MOST_NAMESPACES
@@ -295,20 +318,24 @@ impl Session {
             let done = vec![v1::Invalidated {}; ids.len()];
             replies(ids, cache.invalidate(items).await.map(|()| done), Answer::Invalidated)
         });
+        self.claim(claims);
+    }
+
+    fn claim(&mut self, claims: Group<v1::Lookup>) {
         self.start(claims, async |cache, ids, lookups| {
-            let (all, _) = replies(ids, cache.claim(&lookups).await, Answer::Entry);
-            let (mut answered, mut waits) = (Vec::with_capacity(all.len()), Vec::new());
-            for (reply, lookup) in all.into_iter().zip(lookups) {
-                match &reply.answer {
-                    Some(Answer::Entry(it)) if it.state() == State::Loading && lookup.wait_ms > 0 => {
-                        waits.push((reply.id, lookup))
-                    }
-                    _ => answered.push(reply),
+            let answers = match cache.claim(&lookups).await {
+                Ok(answers) => answers,
+                Err(error) => return replies(ids, Err(error), Answer::Entry),
+            };
+            let (mut answered, mut waits) = (Vec::with_capacity(ids.len()), Vec::new());
+            for ((id, lookup), (entry, wait)) in ids.into_iter().zip(lookups).zip(answers) {
+                match wait {
+                    Some(wait) => waits.push((id, lookup, wait)),
+                    None => answered.push(reply(id, Ok(Answer::Entry(entry)))),
                 }
             }
             (answered, waits)
         });
-        Ok(())
     }
 
     fn start<T, F>(&mut self, Group(ids, items): Group<T>, run: impl FnOnce(Cache, Vec<u64>, Vec<T>) -> F)
