@@ -7,6 +7,7 @@ mod flight;
 mod guard;
 mod invalidating;
 mod link;
+mod loading;
 mod namespace;
 mod protection;
 mod resolve;

@@ -1,7 +1,6 @@
 //! The way from a local miss to an answer: the shared tier, another's load, or a claim and a load of one's own.
 
 use std::{
-    convert::Infallible,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -9,12 +8,10 @@ use std::{
 use foldhash::HashMap;
 use futures_util::future::join_all;
 use lockd_proto::{
-    cache::{MAX_CLAIM_MS, MAX_KEY_BYTES, MAX_TAG_BYTES, MAX_TAGS, MAX_VALUE_BYTES},
-    v1::{Entry, Filling, HeldClaim, Lookup, Place, cache_reply::Answer, cache_request::Call, entry::State},
+    cache::{MAX_CLAIM_MS, MAX_KEY_BYTES, MAX_TAG_BYTES, MAX_TAGS},
+    v1::{Entry, Lookup, Place, cache_reply::Answer, cache_request::Call, entry::State},
 };
 use parking_lot::Mutex;
-use prost::bytes::Bytes;
-use tracing::Instrument;
 
 use super::{
     CacheLink, LoadError,
@@ -57,7 +54,7 @@ impl<T: Send + Sync + 'static> Weighed for Kept<T> {
 pub(super) struct Core<T> {
     pub link: Arc<CacheLink>,
     pub settings: Settings,
-    codec: Codec<T>,
+    pub codec: Codec<T>,
     pub namespace: Arc<Namespace>,
     /// An entry that has expired stays until it is evicted, as the last known value.
     pub local: Option<Tier<Kept<T>>>,
@@ -84,12 +81,12 @@ pub(super) struct Departure {
 pub(super) struct Want<T> {
     pub key: Arc<str>,
     pub tags: Vec<String>,
-    answer: Option<Found<T>>,
+    pub answer: Option<Found<T>>,
     is_undecodable: bool,
     /// When the fleet's limit lets its load begin.
-    turn: Moment,
+    pub turn: Moment,
     /// It is to be loaded: under this claim and the basis of its lookup, or with neither if lockd is away.
-    load: Option<Option<(String, Basis)>>,
+    pub load: Option<Option<(String, Basis)>>,
 }
 
 impl<T> Want<T> {
@@ -147,7 +144,7 @@ impl<T: Send + Sync + 'static> Core<T> {
     }
 
     /// `sent` is when the request left that `fresh_ms` answers.
-    fn keep(&self, key: &str, value: &Found<T>, bytes: usize, basis: Basis, sent: Moment, fresh_ms: u64) {
+    pub fn keep(&self, key: &str, value: &Found<T>, bytes: usize, basis: Basis, sent: Moment, fresh_ms: u64) {
         let span = Duration::from_millis(fresh_ms).saturating_sub(self.settings.refresh_ahead);
         if let Some(local) = self.local.as_ref().filter(|_| !span.is_zero()) {
             let (value, until, bytes) =
@@ -157,7 +154,7 @@ impl<T: Send + Sync + 'static> Core<T> {
         }
     }
 
-    fn place(&self, key: &str) -> Option<Place> {
+    pub fn place(&self, key: &str) -> Option<Place> {
         Some(Place {
             namespace: self.settings.namespace.clone(),
             key: key.into(),
@@ -284,95 +281,6 @@ impl<T: Send + Sync + 'static> Core<T> {
             want.turn = now() + Duration::from_millis(entry.start_after_ms);
             want.load = Some(Some((entry.claim, self.namespace.basis(since, &want.tags))));
         }
-        Ok(())
-    }
-
-    /// Loads and fills all that are to be loaded. After an error, their claims are still in hand.
-    async fn load<F: Future<Output = Loaded<T>>>(
-        &self,
-        wants: &mut [Want<T>],
-        load: &mut impl FnMut(Vec<usize>) -> F,
-        cover: &impl Fn(),
-    ) -> Result<(), LoadError> {
-        let positions: Vec<usize> = (0..wants.len()).filter(|&at| wants[at].load.is_some()).collect();
-        let span = tracing::debug_span!("load", namespace = self.settings.namespace, keys = positions.len());
-        let loading = self.protection.run(async {
-            cover();
-            count(&self.counters.loads);
-            load(positions).await
-        });
-        let turn =
-            wants.iter().filter(|want| want.load.is_some()).map(|want| want.turn).max().unwrap_or_default();
-        let loading = async {
-            if turn > now() {
-                tokio::time::sleep(turn - now()).await;
-            }
-            loading.await
-        };
-        let values = tokio::select! {
-            biased;
-            values = loading.instrument(span) => values.inspect_err(|_| count(&self.counters.failed_loads))?,
-            never = self.keep_claims(wants) => match never {},
-        };
-        let loaded = wants.iter_mut().filter(|want| want.load.is_some()).zip(values);
-        join_all(loaded.map(|(want, value)| self.fill(want, value))).await.into_iter().collect()
-    }
-
-    fn claims(&self, wants: &[Want<T>], call: fn(HeldClaim) -> Call) -> Vec<Call> {
-        let claim_ttl_ms = Some(millis(self.settings.claim_ttl));
-        let held = |want: &Want<T>| {
-            let (claim, _) = want.load.clone()??;
-            Some(call(HeldClaim { place: self.place(&want.key), claim, claim_ttl_ms }))
-        };
-        wants.iter().filter_map(held).collect()
-    }
-
-    async fn keep_claims(&self, wants: &[Want<T>]) -> Infallible {
-        loop {
-            tokio::time::sleep((self.settings.claim_ttl / 3).max(Duration::from_millis(1))).await;
-            join_all(self.claims(wants, Call::Extend).iter().map(|call| self.link.call(|| call.clone())))
-                .await;
-        }
-    }
-
-    async fn abandon(&self, wants: &mut [Want<T>]) {
-        join_all(self.claims(wants, Call::Abandon).iter().map(|call| self.link.call(|| call.clone()))).await;
-    }
-
-    async fn fill(&self, want: &mut Want<T>, value: Option<T>) -> Result<(), LoadError> {
-        let invalid = |cause| LoadError::Call(Error::Invalid(cause));
-        let bytes = value.as_ref().map(self.codec.encode).transpose();
-        let bytes = bytes
-            .map_err(|cause| invalid(format!("the value cannot be encoded: {cause}")))?
-            .unwrap_or_default();
-        let (len, value, settings) = (bytes.len(), value.map(Arc::new), &self.settings);
-        if len > MAX_VALUE_BYTES {
-            return Err(invalid(format!("the value has {len} bytes; the most is {MAX_VALUE_BYTES}")));
-        }
-        if let Some(Some((claim, basis))) = &want.load {
-            let bytes = Bytes::from(bytes);
-            let filling = || {
-                Call::Fill(Filling {
-                    place: self.place(&want.key),
-                    claim: claim.clone(),
-                    value: bytes.clone(),
-                    absent: value.is_none(),
-                    ttl_ms: Some(millis(settings.ttl)),
-                    absent_ttl_ms: Some(millis(settings.absent_ttl)),
-                    stale_ms: millis(settings.stale),
-                    jitter_percent: settings.jitter_percent,
-                })
-            };
-            let sent = now();
-            match self.link.call(filling).await {
-                Ok(Answer::Outcome(outcome)) if !outcome.claim_lost => {
-                    self.keep(&want.key, &value, len, basis.clone(), sent, outcome.fresh_ms)
-                }
-                Err(error @ Error::Invalid(_)) => return Err(error.into()),
-                _ => {}
-            }
-        }
-        (want.answer, want.load) = (Some(value), None);
         Ok(())
     }
 }

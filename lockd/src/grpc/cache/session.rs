@@ -1,26 +1,22 @@
-//! The `Cache` service: plain calls and the batched stream.
+//! One client's batched stream: its calls, its waits, and the invalidations that it is told of.
 
 use std::collections::VecDeque;
 
 use foldhash::HashSet;
-
-use futures_util::{
-    FutureExt, StreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream, FuturesUnordered},
-};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use lockd_proto::{
     MAX_BATCH,
-    v1::{self, cache_reply::Answer, cache_request::Call, cache_server},
+    v1::{self, cache_reply::Answer, cache_request::Call},
 };
 use tokio::{
     sync::broadcast::{self, error::RecvError},
     task::yield_now,
 };
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Result, Status, Streaming};
+use tonic::{Result, Status, Streaming};
 
-use crate::cache::{self, Build, Cache, Check, Error, Notice, Wait};
+use super::stopping;
+use crate::cache::{self, Cache, Check, Error, Notice, Wait};
 
 /// A stream is not read while so many of its batches and waits are under way.
 const MOST_UNDER_WAY: usize = 1 << 16;
@@ -30,133 +26,10 @@ const STRIDE: usize = 128;
 /// A stream that has named more is told of every namespace.
 const MOST_NAMESPACES: usize = 4096;
 
-impl From<Error> for Status {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Invalid(_) => Self::invalid_argument(error.to_string()),
-            Error::Unavailable(_) | Error::Divided => Self::unavailable(error.to_string()),
-            Error::Overtaken => Self::aborted(error.to_string()),
-            Error::Full(_) => Self::resource_exhausted(error.to_string()),
-        }
-    }
-}
-
-pub struct Service(pub Cache, pub CancellationToken);
-
-fn checked<T: Check>(items: &[T]) -> Result<&[T]> {
-    Ok(items.check().map(|()| items)?)
-}
-
-fn stopping() -> Status {
-    Status::unavailable("this node is stopping; ask another")
-}
-
-#[tonic::async_trait]
-impl cache_server::Cache for Service {
-    async fn get(&self, request: Request<v1::Lookups>) -> Result<Response<v1::Entries>> {
-        Ok(Response::new(v1::Entries { entries: self.0.get(checked(&request.get_ref().lookups)?).await? }))
-    }
-
-    async fn claim(&self, request: Request<v1::Lookups>) -> Result<Response<v1::Entries>> {
-        let claiming = self.0.claim_or_wait(checked(&request.get_ref().lookups)?);
-        Ok(Response::new(v1::Entries {
-            entries: self.1.run_until_cancelled(claiming).await.ok_or_else(stopping)??,
-        }))
-    }
-
-    async fn fill(&self, request: Request<v1::Fillings>) -> Result<Response<v1::Outcomes>> {
-        Ok(Response::new(v1::Outcomes {
-            outcomes: self.0.fill(checked(&request.get_ref().fillings)?).await?,
-        }))
-    }
-
-    async fn extend(&self, request: Request<v1::Claims>) -> Result<Response<v1::Outcomes>> {
-        Ok(Response::new(v1::Outcomes {
-            outcomes: self.0.extend(checked(&request.get_ref().claims)?).await?,
-        }))
-    }
-
-    async fn abandon(&self, request: Request<v1::Claims>) -> Result<Response<v1::Outcomes>> {
-        Ok(Response::new(v1::Outcomes {
-            outcomes: self.0.abandon(checked(&request.get_ref().claims)?).await?,
-        }))
-    }
-
-    async fn invalidate(&self, request: Request<v1::Invalidations>) -> Result<Response<v1::Invalidated>> {
-        checked(&request.get_ref().invalidations)?;
-        self.0.invalidate(request.into_inner().invalidations).await?;
-        Ok(Response::new(v1::Invalidated {}))
-    }
-
-    async fn begin_guard(
-        &self,
-        request: Request<v1::BeginGuardRequest>,
-    ) -> Result<Response<v1::BeginGuardReply>> {
-        request.get_ref().check()?;
-        Ok(Response::new(v1::BeginGuardReply {
-            build: self.0.begin_guard(&request.get_ref().namespace).await?,
-        }))
-    }
-
-    async fn build_guard(
-        &self,
-        request: Request<Streaming<v1::GuardKeys>>,
-    ) -> Result<Response<v1::GuardStatus>> {
-        let (mut messages, cut_short) =
-            (request.into_inner(), || Status::invalid_argument("no message had is_last"));
-        let mut message = messages.message().await?.ok_or_else(cut_short)?;
-        let mut build = Build::new(
-            message.namespace.clone(),
-            &message.build,
-            message.capacity,
-            message.false_positive_rate,
-        )?;
-        loop {
-            message.check()?;
-            message.keys.iter().for_each(|key| build.filter.add(key.as_bytes()));
-            if message.is_last {
-                return Ok(Response::new(self.0.finish_guard(build).await?));
-            }
-            // Messages that have queued up must not keep the thread from locks.
-            yield_now().await;
-            message = messages.message().await?.ok_or_else(cut_short)?;
-        }
-    }
-
-    async fn guard(&self, request: Request<v1::GuardRequest>) -> Result<Response<v1::GuardStatus>> {
-        request.get_ref().check()?;
-        Ok(Response::new(self.0.guard(request.into_inner()).await?))
-    }
-
-    type BatchStream = BoxStream<'static, Result<v1::CacheReplies>>;
-
-    async fn batch(
-        &self,
-        request: Request<Streaming<v1::CacheRequests>>,
-    ) -> Result<Response<Self::BatchStream>> {
-        let session = Session {
-            cache: self.0.clone(),
-            stop: self.1.clone(),
-            requests: Some(request.into_inner()),
-            backlog: Vec::new().into_iter(),
-            notices: self.0.notices(),
-            namespaces: HashSet::default(),
-            beats: VecDeque::new(),
-            work: FuturesUnordered::new(),
-            waits: FuturesUnordered::new(),
-            out: v1::CacheReplies::default(),
-        };
-        let rest = stream::try_unfold(session, async |mut session| {
-            Ok(session.next().await?.map(|it| (it, session)))
-        });
-        Ok(Response::new(stream::iter([Ok(v1::CacheReplies::default())]).chain(rest).boxed()))
-    }
-}
-
 /// Replies, and the claims that are now to wait.
 type Done = (Vec<v1::CacheReply>, Vec<(u64, v1::Lookup, Wait)>);
 
-struct Session {
+pub struct Session {
     cache: Cache,
     stop: CancellationToken,
     requests: Option<Streaming<v1::CacheRequests>>,
@@ -203,8 +76,23 @@ fn replies<T>(ids: Vec<u64>, outcome: cache::Result<Vec<T>>, answer: fn(T) -> An
 }
 
 impl Session {
+    pub fn new(cache: Cache, stop: CancellationToken, requests: Streaming<v1::CacheRequests>) -> Self {
+        Self {
+            notices: cache.notices(),
+            cache,
+            stop,
+            requests: Some(requests),
+            backlog: Vec::new().into_iter(),
+            namespaces: HashSet::default(),
+            beats: VecDeque::new(),
+            work: FuturesUnordered::new(),
+            waits: FuturesUnordered::new(),
+            out: v1::CacheReplies::default(),
+        }
+    }
+
     /// Requests are read only here, as replies are taken, so a client that does not read cannot make them pile up.
-    async fn next(&mut self) -> Result<Option<v1::CacheReplies>> {
+    pub async fn next(&mut self) -> Result<Option<v1::CacheReplies>> {
         if !self.work.is_empty() {
             // The last replies leave before more are made.
             yield_now().await;

@@ -1,0 +1,109 @@
+//! A load of one's own: its claims are kept alive while it runs, and then filled or given up.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use lockd_proto::{
+    cache::MAX_VALUE_BYTES,
+    v1::{Filling, HeldClaim, cache_reply::Answer, cache_request::Call},
+};
+use prost::bytes::Bytes;
+use tracing::Instrument;
+
+use super::{
+    LoadError,
+    resolve::{Core, Loaded, Want, millis},
+    stats::count,
+};
+use crate::{Error, connection::now};
+
+impl<T: Send + Sync + 'static> Core<T> {
+    /// Loads and fills all that are to be loaded. After an error, their claims are still in hand.
+    pub async fn load<F: Future<Output = Loaded<T>>>(
+        &self,
+        wants: &mut [Want<T>],
+        load: &mut impl FnMut(Vec<usize>) -> F,
+        cover: &impl Fn(),
+    ) -> Result<(), LoadError> {
+        let positions: Vec<usize> = (0..wants.len()).filter(|&at| wants[at].load.is_some()).collect();
+        let span = tracing::debug_span!("load", namespace = self.settings.namespace, keys = positions.len());
+        let loading = self.protection.run(async {
+            cover();
+            count(&self.counters.loads);
+            load(positions).await
+        });
+        let turn =
+            wants.iter().filter(|want| want.load.is_some()).map(|want| want.turn).max().unwrap_or_default();
+        let loading = async {
+            if turn > now() {
+                tokio::time::sleep(turn - now()).await;
+            }
+            loading.await
+        };
+        let values = tokio::select! {
+            biased;
+            values = loading.instrument(span) => values.inspect_err(|_| count(&self.counters.failed_loads))?,
+            never = self.keep_claims(wants) => match never {},
+        };
+        let loaded = wants.iter_mut().filter(|want| want.load.is_some()).zip(values);
+        join_all(loaded.map(|(want, value)| self.fill(want, value))).await.into_iter().collect()
+    }
+
+    fn claims(&self, wants: &[Want<T>], call: fn(HeldClaim) -> Call) -> Vec<Call> {
+        let claim_ttl_ms = Some(millis(self.settings.claim_ttl));
+        let held = |want: &Want<T>| {
+            let (claim, _) = want.load.clone()??;
+            Some(call(HeldClaim { place: self.place(&want.key), claim, claim_ttl_ms }))
+        };
+        wants.iter().filter_map(held).collect()
+    }
+
+    async fn keep_claims(&self, wants: &[Want<T>]) -> Infallible {
+        loop {
+            tokio::time::sleep((self.settings.claim_ttl / 3).max(Duration::from_millis(1))).await;
+            join_all(self.claims(wants, Call::Extend).iter().map(|call| self.link.call(|| call.clone())))
+                .await;
+        }
+    }
+
+    pub async fn abandon(&self, wants: &mut [Want<T>]) {
+        join_all(self.claims(wants, Call::Abandon).iter().map(|call| self.link.call(|| call.clone()))).await;
+    }
+
+    async fn fill(&self, want: &mut Want<T>, value: Option<T>) -> Result<(), LoadError> {
+        let invalid = |cause| LoadError::Call(Error::Invalid(cause));
+        let bytes = value.as_ref().map(self.codec.encode).transpose();
+        let bytes = bytes
+            .map_err(|cause| invalid(format!("the value cannot be encoded: {cause}")))?
+            .unwrap_or_default();
+        let (len, value, settings) = (bytes.len(), value.map(Arc::new), &self.settings);
+        if len > MAX_VALUE_BYTES {
+            return Err(invalid(format!("the value has {len} bytes; the most is {MAX_VALUE_BYTES}")));
+        }
+        if let Some(Some((claim, basis))) = &want.load {
+            let bytes = Bytes::from(bytes);
+            let filling = || {
+                Call::Fill(Filling {
+                    place: self.place(&want.key),
+                    claim: claim.clone(),
+                    value: bytes.clone(),
+                    absent: value.is_none(),
+                    ttl_ms: Some(millis(settings.ttl)),
+                    absent_ttl_ms: Some(millis(settings.absent_ttl)),
+                    stale_ms: millis(settings.stale),
+                    jitter_percent: settings.jitter_percent,
+                })
+            };
+            let sent = now();
+            match self.link.call(filling).await {
+                Ok(Answer::Outcome(outcome)) if !outcome.claim_lost => {
+                    self.keep(&want.key, &value, len, basis.clone(), sent, outcome.fresh_ms)
+                }
+                Err(error @ Error::Invalid(_)) => return Err(error.into()),
+                _ => {}
+            }
+        }
+        (want.answer, want.load) = (Some(value), None);
+        Ok(())
+    }
+}
