@@ -49,6 +49,8 @@ pub fn bytes(reply: Value) -> bytes::Bytes {
 /// begins with it, so nothing that was cached before such an event is served after it.
 pub type Run = [u8; 8];
 
+type Lane = fn(&Link) -> &MultiplexedConnection;
+
 pub struct Link {
     pub synced: MultiplexedConnection,
     /// On `lockd-store`, its replies wait for neither the disk nor the replicas.
@@ -159,28 +161,40 @@ impl Backend {
         self.run_on(|link| &link.unsynced, pipeline).await
     }
 
-    async fn run_on(
-        &self,
-        lane: fn(&Link) -> &MultiplexedConnection,
-        pipeline: &Pipeline,
-    ) -> Result<(Vec<Value>, Run)> {
+    /// As [`Self::run_unsynced`], for commands that put a new id where there is none, and so must not be repeated: the
+    /// first copy could reach the store late, and bring back an id that has been invalidated since. None means that
+    /// they may or may not have run, and are to be made anew.
+    pub async fn run_once(&self, pipeline: &Pipeline) -> Result<Option<(Vec<Value>, Run)>> {
+        Ok(self.try_on(|link| &link.unsynced, pipeline).await?.ok())
+    }
+
+    async fn run_on(&self, lane: Lane, pipeline: &Pipeline) -> Result<(Vec<Value>, Run)> {
         let deadline = Instant::now() + OUTAGE;
         loop {
-            let link = self.link().await?;
-            let (mut connection, mut states) = (lane(&link).clone(), self.state.subscribe());
-            let is_replaced = |state: &State| !matches!(state, State::Up(it) if Arc::ptr_eq(it, &link));
-            let (error, is_passing) = tokio::select! {
-                biased;
-                outcome = pipeline.query_async(&mut connection) => match outcome {
-                    Ok(replies) => return Ok((replies, link.run)),
-                    Err(error) => link.failure(error),
-                },
-                _ = states.wait_for(is_replaced) => (Error::Unavailable("the connection has broken".into()), true),
-            };
-            if !is_passing || Instant::now() >= deadline {
-                return Err(error);
+            let outcome = self.try_on(lane, pipeline).await?;
+            if outcome.is_ok() || Instant::now() >= deadline {
+                return outcome;
             }
-            sleep(RETRY).await;
         }
+    }
+
+    /// The inner error may pass with a new connection.
+    async fn try_on(&self, lane: Lane, pipeline: &Pipeline) -> Result<Result<(Vec<Value>, Run)>> {
+        let link = self.link().await?;
+        let (mut connection, mut states) = (lane(&link).clone(), self.state.subscribe());
+        let is_replaced = |state: &State| !matches!(state, State::Up(it) if Arc::ptr_eq(it, &link));
+        let (error, is_passing) = tokio::select! {
+            biased;
+            outcome = pipeline.query_async(&mut connection) => match outcome {
+                Ok(replies) => return Ok(Ok((replies, link.run))),
+                Err(error) => link.failure(error),
+            },
+            _ = states.wait_for(is_replaced) => (Error::Unavailable("the connection has broken".into()), true),
+        };
+        if !is_passing {
+            return Err(error);
+        }
+        sleep(RETRY).await;
+        Ok(Err(error))
     }
 }

@@ -187,7 +187,7 @@ impl Cache {
         self.make_stamps(&mut stamps, unsure).await?;
         for search in claiming {
             let (lookup, id) = (search.lookup, lockd_store::random_id());
-            // A stamp is missing only if the store has changed its run meanwhile, and the next round makes it.
+            // A stamp is missing only if the link to the store has broken meanwhile, and the next round makes it.
             let Some(proof) = stamps.prove(id, &search.place.namespace, &lookup.tags) else { continue };
             let (claim, expires_at) =
                 (proof.to_claim(), now + lookup.claim_ttl_ms.unwrap_or(DEFAULT_CLAIM_TTL_MS));
@@ -203,9 +203,8 @@ impl Cache {
             let key = self.0.layout.entry(&search.place.namespace, &search.place.key);
             search.seen.swap(&mut pipeline, &key, now, search.id.filter(|_| claim.is_some()));
         }
-        for ((search, claim), reply) in
-            swapping.into_iter().zip(self.0.backend.run_unsynced(&pipeline).await?.0)
-        {
+        let (replies, _) = self.0.backend.run_once(&pipeline).await?.unwrap_or_default();
+        for ((search, claim), reply) in swapping.into_iter().zip(replies) {
             match (search.seen.check_swap(reply, now), claim) {
                 (true, Some(claim)) => (search.entry.claim, search.wants_claim) = (claim, false),
                 (true, None) => search.join(),

@@ -153,7 +153,7 @@ impl Cache {
                 .arg((stamp, STAMP_TTL_MS));
             stamps.wanted.push((namespace.into(), tag.into()));
         }
-        let (replies, run) = self.0.backend.run_unsynced(&pipeline).await?;
+        let (replies, run) = self.0.backend.run_once(&pipeline).await?.unwrap_or_default();
         stamps.note(replies, run);
         Ok(())
     }

@@ -1,6 +1,12 @@
 //! The same promises on each kind of store, and through its failure.
 
+use std::{net::SocketAddr, sync::OnceLock};
+
 use lockd::testing::{Cluster, Node, eventually};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
 
 use super::*;
 use crate::{
@@ -121,9 +127,55 @@ async fn a_full_store_evicts_values_and_spares_a_claim() {
     assert_eq!(http.post("/v1/cache/row/slow/claim", "").await.body["error"], "loading");
 }
 
+/// Stands before a store. It keeps back the first write that has `word` in it, and ends that connection.
+async fn keep_back(store: SocketAddr, word: &'static str) -> (SocketAddr, Arc<OnceLock<Vec<u8>>>) {
+    let (listener, kept) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(OnceLock::new()));
+    let both = (listener.local_addr().unwrap(), kept.clone());
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            let (kept, mut far) = (kept.clone(), TcpStream::connect(store).await.unwrap());
+            tokio::spawn(async move {
+                let ((mut asked, mut answer), (mut answered, mut pass)) = (near.split(), far.split());
+                let passing = async {
+                    let mut bytes = vec![0; 1 << 16];
+                    while let Ok(len @ 1..) = asked.read(&mut bytes).await {
+                        let bytes = &bytes[..len];
+                        let is_kept =
+                            String::from_utf8_lossy(bytes).contains(word) && kept.set(bytes.into()).is_ok();
+                        if is_kept || pass.write_all(bytes).await.is_err() {
+                            break;
+                        }
+                    }
+                };
+                tokio::select! { () = passing => {}, _ = tokio::io::copy(&mut answered, &mut answer) => {} }
+            });
+        }
+    });
+    both
+}
+
+#[tokio::test]
+async fn a_command_that_reaches_the_store_late_brings_back_neither_a_claim_nor_a_stamp() {
+    for word in ["LKDc", ":t:3:row:tag"] {
+        let store = Cluster::start(LOCKD, 1).await;
+        let (address, kept) = keep_back(store.resp(0), word).await;
+        let (node, database) = (node_on(format!("redis://{address}")).await, Database::default());
+        let cache = builder(&node.endpoints()).await.claim_ttl(ms(3000)).local_bytes(0).build();
+        let (resume, overtaken) = database.pause_in_load(&cache, "key").await;
+        let version = database.write();
+        if word == "LKDc" { cache.invalidate("key").await } else { cache.invalidate_tag("tag").await }
+            .unwrap();
+        let mut late = TcpStream::connect(store.resp(0)).await.unwrap();
+        late.write_all(kept.get().unwrap()).await.unwrap();
+        late.read_u8().await.unwrap();
+        drop(resume);
+        assert_eq!((overtaken.await.unwrap(), database.read(&cache, "key").await), (0, version), "{word}");
+    }
+}
+
 #[cfg(feature = "outside")]
 mod outside {
-    use std::{env, net::SocketAddr, path::Path, process::Command};
+    use std::{env, path::Path, process::Command};
 
     use lockd::testing::{Ports, Process};
 
@@ -149,7 +201,7 @@ mod outside {
         command.arg("./conf").args(lines.starts_with("sentinel").then_some("--sentinel"));
         let mut server = Process::spawn(command.current_dir(&dir), &dir.join("log")).expect(program);
         let is_up = async || match lines.starts_with("sentinel") {
-            true => tokio::net::TcpStream::connect(address).await.is_ok(),
+            true => TcpStream::connect(address).await.is_ok(),
             false => ask(address, "PING").await == "+PONG",
         };
         server.ready(is_up).await.unwrap();
