@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! mark:4   LKDc while it holds a claim, so that eviction can spare it; otherwise LKDv
-//! edition:8   random, and new at each change. An entry that is only a new claim has that claim's id
+//! edition:8   random, and new at each change. An entry that is only a new claim has one made from that claim's id and schema
 //! Record      in Protocol Buffers. Times are milliseconds since 1970 on the store's clock
 //! ```
 
@@ -86,6 +86,11 @@ fn head(mark: &[u8; 4], edition: u64) -> [u8; HEAD] {
     head
 }
 
+/// The schema is part of it, so that a claim which is used with another is not taken for the entry.
+fn first_edition(claim: u64, schema: &str) -> u64 {
+    schema.bytes().fold(claim, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
 impl Seen {
     /// A string that is no entry counts as an empty one.
     pub fn new(reply: Value, now: u64) -> Self {
@@ -106,7 +111,7 @@ impl Seen {
     pub fn only_claimed(schema: &str, proof: &Proof) -> Self {
         let claim = Some(Claim { proof: proof.clone(), expires_at: u64::MAX, is_awaited: false });
         let record = Record { slots: vec![Slot { schema: schema.into(), value: None, claim }] };
-        Self { head: Some((head(CLAIM_MARK, proof.id), HEAD)), record, edition: 0 }
+        Self { head: Some((head(CLAIM_MARK, first_edition(proof.id, schema)), HEAD)), record, edition: 0 }
     }
 
     pub fn slot(&self, schema: &str) -> Option<&Slot> {
@@ -130,8 +135,10 @@ impl Seen {
     pub fn swap(&mut self, pipeline: &mut Pipeline, key: &str, now: u64, claim: Option<u64>) {
         self.record.slots.retain(|slot| slot.expires_at().is_some());
         let slots = &self.record.slots;
-        let is_bare = matches!(&slots[..], [Slot { value: None, .. }]);
-        self.edition = claim.filter(|_| is_bare).unwrap_or_else(lockd_store::random_id);
+        self.edition = match (claim, &slots[..]) {
+            (Some(claim), [Slot { value: None, schema, .. }]) => first_edition(claim, schema),
+            _ => lockd_store::random_id(),
+        };
         let ttl_ms = slots.iter().filter_map(Slot::expires_at).max().unwrap_or(0).saturating_sub(now).max(1);
         let mut bytes = Vec::new();
         if !slots.is_empty() {

@@ -22,6 +22,11 @@ use crate::cache::{Cache, Check, Error};
 
 type Path = Named<(String, String)>;
 
+/// A `POST` takes its fields in the body. One in the query is refused, since ignoring it would go unnoticed.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoQuery {}
+
 pub fn routes() -> Router<Cache> {
     let entry = get(read).put(fill).delete(invalidate_key).layer(DefaultBodyLimit::max(MAX_VALUE_BYTES));
     Router::new()
@@ -151,6 +156,7 @@ pub struct ClaimRequest {
 pub async fn claim(
     State(cache): State<Cache>,
     path: Path,
+    _: Query<NoQuery>,
     Body(request): Body<ClaimRequest>,
 ) -> Result<Response, Refusal> {
     let lookup = v1::Lookup {
@@ -231,6 +237,7 @@ fn held(
 pub async fn extend(
     State(cache): State<Cache>,
     path: Path,
+    _: Query<NoQuery>,
     Body(request): Body<HeldClaim>,
 ) -> Result<StatusCode, Refusal> {
     settled(&cache.extend(&held(path, request)?).await?)
@@ -246,6 +253,7 @@ pub async fn extend(
 pub async fn abandon(
     State(cache): State<Cache>,
     path: Path,
+    _: Query<NoQuery>,
     Body(request): Body<HeldClaim>,
 ) -> Result<StatusCode, Refusal> {
     settled(&cache.abandon(&held(path, request)?).await?)
@@ -261,6 +269,7 @@ pub async fn invalidate_key(
     invalidate(
         cache,
         Named(namespace),
+        Query(NoQuery {}),
         Body(InvalidateRequest { keys: Some(vec![key]), tags: None, all: None, again_after_ms: None }),
     )
     .await
@@ -286,6 +295,7 @@ pub struct InvalidateRequest {
 pub async fn invalidate(
     State(cache): State<Cache>,
     Named(namespace): Named,
+    _: Query<NoQuery>,
     Body(InvalidateRequest { keys, tags, all, again_after_ms }): Body<InvalidateRequest>,
 ) -> Result<StatusCode, Refusal> {
     let (keys, tags, all) = (keys.unwrap_or_default(), tags.unwrap_or_default(), all.unwrap_or(false));

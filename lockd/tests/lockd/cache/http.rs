@@ -74,3 +74,14 @@ async fn plain_calls_take_many_keys_and_keep_names_with_colons_apart() {
     let refusal = cache.get(v1::Lookups { lookups: vec![v1::Lookup::default()] }).await.unwrap_err();
     assert_eq!(refusal.code(), tonic::Code::InvalidArgument);
 }
+
+#[tokio::test]
+async fn a_claim_fills_only_its_own_schema() {
+    let node = Node::start().await;
+    let http = Http(node.http());
+    assert_eq!(code(&http.post(&format!("{KEY}/claim?schema=2"), "").await), (400, "invalid"));
+    let claimed = claim(http, json!({ "schema": "2", "claim_ttl_ms": 600_000 })).await;
+    assert_eq!(code(&fill(http, &claimed, "", "2").await), (409, "claim_lost"));
+    assert_eq!(fill(http, &claimed, "&schema=2", "2").await.status, 204);
+    assert_eq!(code(&http.get(KEY).await), (404, "not_cached"));
+}
