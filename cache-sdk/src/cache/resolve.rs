@@ -145,7 +145,8 @@ impl<T: Send + Sync + 'static> Core<T> {
 
     /// `sent` is when the request left that `fresh_ms` answers.
     pub fn keep(&self, key: &str, value: &Found<T>, bytes: usize, basis: Basis, sent: Moment, fresh_ms: u64) {
-        let span = Duration::from_millis(fresh_ms).saturating_sub(self.settings.refresh_ahead);
+        let lead = if value.is_some() { self.settings.refresh_ahead } else { Duration::ZERO };
+        let span = Duration::from_millis(fresh_ms).saturating_sub(lead);
         if let Some(local) = self.local.as_ref().filter(|_| !span.is_zero()) {
             let (value, until, bytes) =
                 (value.clone(), sent + span, (key.len() + bytes + OVERHEAD_BYTES) as u32);

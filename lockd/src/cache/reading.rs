@@ -239,7 +239,9 @@ impl<'a> Search<'a> {
                     tags: value.proof.tags.iter().map(|tag| tag.name.clone()).collect(),
                     ..Entry::default()
                 };
-                (entry, value.fresh_until <= now.saturating_add(refresh_ahead_ms))
+                // Absence has a shorter TTL, all of which could lie within a lead that was chosen for values.
+                let lead_ms = if value.bytes.is_some() { refresh_ahead_ms } else { 0 };
+                (entry, value.fresh_until <= now.saturating_add(lead_ms))
             }
         };
     }

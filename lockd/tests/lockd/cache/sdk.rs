@@ -302,3 +302,12 @@ async fn the_fleets_limit_spaces_loads_out_and_refuses_those_that_would_wait_too
     assert!(matches!(limited(1).await.get_or_load_many(100..200, none).await, Err(LoadError::Overloaded)));
     assert_eq!(database.read(&builder(&endpoints).await.build(), "100").await, 0);
 }
+
+#[tokio::test]
+async fn absence_is_cached_although_values_are_refreshed_further_ahead_than_it_lasts() {
+    let (_node, endpoints, _) = node().await;
+    let cache = builder(&endpoints).await.ttl(ms(3_600_000)).refresh_ahead(ms(120_000)).build();
+    let read = async || cache.get_or_load("none", async || anyhow::Ok(None)).await.unwrap();
+    eventually("it is kept", async || read().await.is_none() && cache.stats().local_hits > 0).await;
+    assert_eq!(cache.stats().loads, 1);
+}
