@@ -192,6 +192,10 @@ impl<T: Send + Sync + 'static> Core<T> {
             {
                 break failed;
             }
+            if may_wait && wants.len() > 1 {
+                // What the others could not decode may have been replaced during that wait.
+                wants.iter_mut().for_each(|want| want.is_undecodable = false);
+            }
             may_wait = wants.len() == 1 || !may_wait;
         };
         let has_failed = outcome.is_err();

@@ -71,6 +71,8 @@ impl Cache {
         let _ = timeout(pause, self.0.feed.news_of(namespace, key, since)).await;
         Lookup {
             wait_ms: lookup.wait_ms.saturating_sub(began.elapsed().as_micros().div_ceil(1000) as u64),
+            // What is there now may be the load that it has waited for.
+            reject: false,
             ..lookup
         }
     }

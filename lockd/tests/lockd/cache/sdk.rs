@@ -311,3 +311,19 @@ async fn absence_is_cached_although_values_are_refreshed_further_ahead_than_it_l
     eventually("it is kept", async || read().await.is_none() && cache.stats().local_hits > 0).await;
     assert_eq!(cache.stats().loads, 1);
 }
+
+#[tokio::test]
+async fn a_value_that_no_client_can_decode_is_loaded_by_only_one() {
+    let (_node, endpoints, database) = node().await;
+    let raw = Client::connect(&endpoints).await.unwrap().raw_cache("row").build();
+    raw.get_or_load("junk", async || anyhow::Ok(Some(vec![0xff]))).await.unwrap();
+    let (one, other) = (builder(&endpoints).await.build(), builder(&endpoints).await.build());
+    let (resume, _first) = database.pause_in_load(&one, "junk").await;
+    tokio::join!(database.read(&other, "junk"), async {
+        // It looks again each second, and so meets the junk twice only if it has been waiting.
+        eventually("it waits", async || other.stats().undecodable > 1).await;
+        sleep(ms(300)).await;
+        drop(resume);
+    });
+    assert_eq!(database.loads(), 1);
+}
