@@ -75,7 +75,8 @@ impl<T: Send + Sync + 'static> Pilot<T> {
 
     fn take_off(self, want: Want<T>, loader: impl Loader<T>) {
         let core = self.core.clone();
-        let (lookup, departure) = (core.lookup(&want, core.patience()), core.departure());
+        let (lookup, departure) =
+            (core.lookup(&want, core.patience(1), core.settings.claim_ttl), core.departure());
         let then = move |answer: Option<Result<Answer, Error>>| match answer {
             Some(Ok(Answer::Entry(entry))) if entry.value.len() > MOST_INLINE_BYTES => {
                 let runtime = self.core.link.runtime.clone();

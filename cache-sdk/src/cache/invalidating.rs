@@ -2,7 +2,6 @@
 
 use std::{fmt::Display, mem, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
 use lockd_proto::{
     MAX_BATCH,
     cache::{MAX_KEY_BYTES, MAX_TAG_BYTES},
@@ -11,7 +10,7 @@ use lockd_proto::{
 
 use super::{
     Cache,
-    link::STALEST,
+    link::{STALEST, WAVE, in_waves},
     resolve::{Core, millis},
 };
 use crate::Error;
@@ -75,10 +74,9 @@ impl<T: Send + Sync + 'static> Core<T> {
     }
 
     async fn send_all(self: &Arc<Self>, invalidations: Vec<Invalidation>) -> Result<(), Error> {
-        join_all(invalidations.into_iter().map(|invalidation| self.send(invalidation)))
-            .await
-            .into_iter()
-            .collect()
+        let longest = invalidations.iter().map(|it| it.keys.len()).fold(1, usize::max);
+        let calls: Vec<_> = invalidations.into_iter().map(|invalidation| self.send(invalidation)).collect();
+        in_waves(WAVE / longest, calls).await.into_iter().collect()
     }
 
     /// It goes on although its caller is cancelled.

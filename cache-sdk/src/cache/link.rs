@@ -13,7 +13,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use futures_util::stream;
+use futures_util::{future::join_all, stream};
 use lockd_proto::{
     MAX_BATCH,
     cache::MAX_VALUE_BYTES,
@@ -48,6 +48,8 @@ const BEAT_EVERY: Duration = Duration::from_millis(400);
 const MOST_SILENCE: Duration = Duration::from_secs(3);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(200);
+/// So many keys of one call are on their way at once.
+pub(super) const WAVE: usize = 4 * MAX_BATCH;
 /// A heartbeat's id is this bit and the time at which it was asked for.
 const BEAT: u64 = 1 << 63;
 
@@ -298,4 +300,14 @@ impl Drop for Driver {
     fn drop(&mut self) {
         self.0.close(Health::Down(Error::Stopped));
     }
+}
+
+/// Makes calls `most` at a time. All at once, a long list would keep heartbeats and other callers waiting until the
+/// stream, or lockd's link to its store, was taken for dead.
+pub(super) async fn in_waves<F: Future>(most: usize, calls: Vec<F>) -> Vec<F::Output> {
+    let (mut outputs, mut calls) = (Vec::with_capacity(calls.len()), calls.into_iter());
+    while calls.len() > 0 {
+        outputs.extend(join_all(calls.by_ref().take(most)).await);
+    }
+    outputs
 }

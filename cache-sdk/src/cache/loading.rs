@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
 use lockd_proto::{
     cache::MAX_VALUE_BYTES,
     v1::{Filling, HeldClaim, cache_reply::Answer, cache_request::Call},
@@ -12,6 +11,7 @@ use tracing::Instrument;
 
 use super::{
     LoadError,
+    link::{WAVE, in_waves},
     resolve::{Core, Loaded, Want, millis},
     stats::count,
 };
@@ -46,28 +46,31 @@ impl<T: Send + Sync + 'static> Core<T> {
             never = self.keep_claims(wants) => match never {},
         };
         let loaded = wants.iter_mut().filter(|want| want.load.is_some()).zip(values);
-        join_all(loaded.map(|(want, value)| self.fill(want, value))).await.into_iter().collect()
+        let fills: Vec<_> = loaded.map(|(want, value)| self.fill(want, value)).collect();
+        in_waves(WAVE, fills).await.into_iter().collect()
     }
 
-    fn claims(&self, wants: &[Want<T>], call: fn(HeldClaim) -> Call) -> Vec<Call> {
-        let claim_ttl_ms = Some(millis(self.settings.claim_ttl));
-        let held = |want: &Want<T>| {
-            let (claim, _) = want.load.clone()??;
-            Some(call(HeldClaim { place: self.place(&want.key), claim, claim_ttl_ms }))
-        };
-        wants.iter().filter_map(held).collect()
+    /// Makes a call for each claim that is in hand.
+    async fn use_claims(&self, wants: &[Want<T>], call: fn(HeldClaim) -> Call) {
+        let claim_ttl_ms = Some(millis(self.claim_ttl(wants.len())));
+        let mut calls = Vec::new();
+        for want in wants {
+            let Some(Some((claim, _))) = &want.load else { continue };
+            let held = move || HeldClaim { place: self.place(&want.key), claim: claim.clone(), claim_ttl_ms };
+            calls.push(self.link.call(move || call(held())));
+        }
+        in_waves(WAVE, calls).await;
     }
 
     async fn keep_claims(&self, wants: &[Want<T>]) -> Infallible {
         loop {
-            tokio::time::sleep((self.settings.claim_ttl / 3).max(Duration::from_millis(1))).await;
-            join_all(self.claims(wants, Call::Extend).iter().map(|call| self.link.call(|| call.clone())))
-                .await;
+            tokio::time::sleep((self.claim_ttl(wants.len()) / 3).max(Duration::from_millis(1))).await;
+            self.use_claims(wants, Call::Extend).await;
         }
     }
 
-    pub async fn abandon(&self, wants: &mut [Want<T>]) {
-        join_all(self.claims(wants, Call::Abandon).iter().map(|call| self.link.call(|| call.clone()))).await;
+    pub async fn abandon(&self, wants: &[Want<T>]) {
+        self.use_claims(wants, Call::Abandon).await;
     }
 
     async fn fill(&self, want: &mut Want<T>, value: Option<T>) -> Result<(), LoadError> {

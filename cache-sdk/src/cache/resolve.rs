@@ -6,7 +6,6 @@ use std::{
 };
 
 use foldhash::HashMap;
-use futures_util::future::join_all;
 use lockd_proto::{
     cache::{MAX_CLAIM_MS, MAX_KEY_BYTES, MAX_TAG_BYTES, MAX_TAGS},
     v1::{Entry, Lookup, Place, cache_reply::Answer, cache_request::Call, entry::State},
@@ -18,6 +17,7 @@ use super::{
     builder::{Codec, Settings},
     flight::Flight,
     invalidating::Debt,
+    link::{WAVE, in_waves},
     namespace::{Basis, Local, Namespace},
     protection::{MOST_QUEUEING, Protection},
     stats::{Counters, count},
@@ -27,6 +27,8 @@ use crate::{Error, connection::now, machine::Moment};
 
 /// What a tier's entry takes beside its key and its value.
 const OVERHEAD_BYTES: usize = 200;
+/// The claims of a batch last this much longer for each further key, since all must be won before any is renewed.
+const CLAIM_TTL_PER_KEY: Duration = Duration::from_micros(500);
 
 pub(super) type Found<T> = Option<Arc<T>>;
 pub(super) type Loaded<T> = Result<Vec<Option<T>>, LoadError>;
@@ -173,7 +175,8 @@ impl<T: Send + Sync + 'static> Core<T> {
         cover: impl Fn(),
         answer: impl FnOnce(Result<Vec<Found<T>>, LoadError>),
     ) {
-        let (deadline, mut may_wait) = (now() + self.patience(), wants.len() == 1);
+        let (deadline, mut may_wait) = (now() + self.patience(wants.len()), wants.len() == 1);
+        let claim_ttl = self.claim_ttl(wants.len());
         let outcome = loop {
             let is_needed = wants.iter().any(|want| want.load.is_some() && want.answer.is_none());
             if is_needed && let failed @ Err(_) = self.load(&mut wants, &mut load, &cover).await {
@@ -187,9 +190,8 @@ impl<T: Send + Sync + 'static> Core<T> {
             // Only one key waits, and only when no claim is in hand: two callers could each wait for the other's.
             let (wait, most) = if may_wait { (deadline - now(), 1) } else { (Duration::ZERO, usize::MAX) };
             let open = wants.iter_mut().filter(|want| want.answer.is_none()).take(most);
-            if let failed @ Err(_) =
-                join_all(open.map(|want| self.look_up(want, wait))).await.into_iter().collect()
-            {
+            let lookups: Vec<_> = open.map(|want| self.look_up(want, wait, claim_ttl)).collect();
+            if let failed @ Err(_) = in_waves(WAVE, lookups).await.into_iter().collect() {
                 break failed;
             }
             if may_wait && wants.len() > 1 {
@@ -201,26 +203,31 @@ impl<T: Send + Sync + 'static> Core<T> {
         let has_failed = outcome.is_err();
         answer(outcome.map(|()| wants.iter().filter_map(|want| want.answer.clone()).collect()));
         if has_failed {
-            self.abandon(&mut wants).await;
+            self.abandon(&wants).await;
         } else if wants.iter().any(|want| want.load.is_some())
             && let Err(cause) = Box::pin(self.load(&mut wants, &mut load, &|| {})).await
         {
             tracing::warn!(namespace = self.settings.namespace, "a refresh has failed: {cause}");
-            self.abandon(&mut wants).await;
+            self.abandon(&wants).await;
         }
     }
 
-    /// How long a read waits for the loads of others.
-    pub fn patience(&self) -> Duration {
-        self.settings.load_timeout.saturating_add(MOST_QUEUEING).saturating_add(self.settings.claim_ttl)
+    pub fn claim_ttl(&self, keys: usize) -> Duration {
+        let (least, more) = (self.settings.claim_ttl, CLAIM_TTL_PER_KEY * keys.saturating_sub(1) as u32);
+        least.saturating_add(more).min(Duration::from_millis(MAX_CLAIM_MS)).max(least)
     }
 
-    pub fn lookup(&self, want: &Want<T>, wait: Duration) -> Call {
+    /// How long a read waits for the loads of others.
+    pub fn patience(&self, keys: usize) -> Duration {
+        self.settings.load_timeout.saturating_add(MOST_QUEUEING).saturating_add(self.claim_ttl(keys))
+    }
+
+    pub fn lookup(&self, want: &Want<T>, wait: Duration, claim_ttl: Duration) -> Call {
         Call::Claim(Lookup {
             place: self.place(&want.key),
             tags: want.tags.clone(),
             wait_ms: millis(wait).min(MAX_CLAIM_MS),
-            claim_ttl_ms: Some(millis(self.settings.claim_ttl)),
+            claim_ttl_ms: Some(millis(claim_ttl)),
             accept_stale: !self.settings.stale.is_zero(),
             refresh_ahead_ms: millis(self.settings.refresh_ahead),
             reject: want.is_undecodable,
@@ -233,9 +240,14 @@ impl<T: Send + Sync + 'static> Core<T> {
         Departure { since: self.namespace.now(), sent: now() }
     }
 
-    async fn look_up(&self, want: &mut Want<T>, wait: Duration) -> Result<(), LoadError> {
+    async fn look_up(
+        &self,
+        want: &mut Want<T>,
+        wait: Duration,
+        claim_ttl: Duration,
+    ) -> Result<(), LoadError> {
         let departure = self.departure();
-        let answer = self.link.call(|| self.lookup(want, wait)).await;
+        let answer = self.link.call(|| self.lookup(want, wait, claim_ttl)).await;
         self.take_answer(want, departure, answer)
     }
 

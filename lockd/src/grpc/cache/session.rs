@@ -18,7 +18,7 @@ use tonic::{Result, Status, Streaming};
 use super::stopping;
 use crate::cache::{self, Cache, Check, Error, Notice, Wait};
 
-/// A stream is not read while so many of its batches and waits are under way.
+/// A stream is not read while so many of its requests are under way.
 const MOST_UNDER_WAY: usize = 1 << 16;
 /// A message is begun so many requests at a time. Whole, it would keep the client, this node and the store waiting
 /// for each other in turn.
@@ -39,6 +39,8 @@ pub struct Session {
     namespaces: HashSet<String>,
     /// Heartbeats that were asked for: the request's id, and the number that answers it.
     beats: VecDeque<(u64, u64)>,
+    /// How many requests `work` has.
+    working: usize,
     work: FuturesUnordered<BoxFuture<'static, Done>>,
     waits: FuturesUnordered<BoxFuture<'static, (u64, v1::Lookup)>>,
     out: v1::CacheReplies,
@@ -85,6 +87,7 @@ impl Session {
             backlog: Vec::new().into_iter(),
             namespaces: HashSet::default(),
             beats: VecDeque::new(),
+            working: 0,
             work: FuturesUnordered::new(),
             waits: FuturesUnordered::new(),
             out: v1::CacheReplies::default(),
@@ -102,7 +105,7 @@ impl Session {
             if self.requests.is_none() && self.work.is_empty() && self.waits.is_empty() {
                 return Ok(None);
             }
-            let has_room = self.work.len() + self.waits.len() + self.beats.len() < MOST_UNDER_WAY;
+            let has_room = self.working + self.waits.len() + self.beats.len() < MOST_UNDER_WAY;
             let requests = self.requests.as_mut().filter(|_| has_room && !has_backlog);
             tokio::select! {
                 () = self.stop.cancelled() => return Err(stopping()),
@@ -152,6 +155,7 @@ impl Session {
     }
 
     fn handle_done(&mut self, replies: Vec<v1::CacheReply>, waits: Vec<(u64, v1::Lookup, Wait)>) {
+        self.working -= replies.len() + waits.len();
         self.out.replies.extend(replies);
         for (id, lookup, wait) in waits {
             let cache = self.cache.clone();
@@ -231,6 +235,7 @@ impl Session {
         F: Future<Output = Done> + Send + 'static,
     {
         if !ids.is_empty() {
+            self.working += ids.len();
             self.work.push(run(self.cache.clone(), ids, items).boxed());
         }
     }

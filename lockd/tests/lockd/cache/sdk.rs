@@ -327,3 +327,14 @@ async fn a_value_that_no_client_can_decode_is_loaded_by_only_one() {
     });
     assert_eq!(database.loads(), 1);
 }
+
+#[tokio::test]
+async fn a_batch_that_takes_longer_than_a_claim_lasts_is_cached_whole() {
+    let (_node, endpoints, _) = node().await;
+    let cache = builder(&endpoints).await.claim_ttl(ms(100)).local_bytes(0).build();
+    let all = async |keys: Vec<u64>| anyhow::Ok(keys.into_iter().map(|key| (key, key)).collect());
+    for _ in 0..2 {
+        assert_eq!(cache.get_or_load_many(0..20_000, all).await.unwrap().len(), 20_000);
+    }
+    assert_eq!((cache.stats().loads, cache.stats().shared_hits), (1, 20_000));
+}
