@@ -21,6 +21,9 @@ use super::{Cache, backend::Run};
 /// A reader that is further behind in the store, or in this node, has a gap.
 const MOST_IN_STORE: usize = 10_000;
 const MOST_IN_NODE: usize = 4096;
+/// The stream cannot be evicted, and one that fills the store can never be added to, or trimmed, again. So a long
+/// entry leaves only as many as would take this much if all were like it.
+const STORE_BYTES: usize = 16 << 20;
 const STRIPES: usize = 1024;
 /// Heartbeats that are asked for within this time share one entry.
 const BEAT_EVERY: Duration = Duration::from_millis(100);
@@ -156,7 +159,8 @@ impl Cache {
 
     pub(super) fn append(&self, pipeline: &mut Pipeline, event: Event) {
         let event = Event { nonce: fastrand::u64(..), ..event }.encode_to_vec();
-        pipeline.cmd("XADD").arg(self.0.layout.events()).arg(("MAXLEN", "~", MOST_IN_STORE, "*", "e", event));
+        let most = (STORE_BYTES / event.len().max(1)).clamp(2, MOST_IN_STORE);
+        pipeline.cmd("XADD").arg(self.0.layout.events()).arg(("MAXLEN", "~", most, "*", "e", event));
     }
 
     pub(super) async fn keep_beating(&self) {

@@ -127,6 +127,18 @@ async fn a_full_store_evicts_values_and_spares_a_claim() {
     assert_eq!(http.post("/v1/cache/row/slow/claim", "").await.body["error"], "loading");
 }
 
+#[tokio::test]
+async fn long_invalidations_do_not_fill_the_store() {
+    let mut node = Cluster::plan(LOCKD, 1).unwrap();
+    node.set_args(0, ["--cache-memory-mib", "32"]);
+    node.start_all().await.unwrap();
+    let cache = builder(&node.endpoints()).await.build();
+    for _ in 0..80 {
+        cache.invalidate_tag("tag").await.unwrap();
+        cache.invalidate_many(vec!["k".repeat(1024); 500]).await.unwrap();
+    }
+}
+
 /// Stands before a store. It keeps back the first write that has `word` in it, and ends that connection.
 async fn keep_back(store: SocketAddr, word: &'static str) -> (SocketAddr, Arc<OnceLock<Vec<u8>>>) {
     let (listener, kept) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(OnceLock::new()));
