@@ -14,6 +14,9 @@ use tower::{Layer, Service};
 
 use super::{LoadError, builder::Settings};
 
+/// As good as for ever, and safe to add to an instant.
+const LONGEST_PAUSE: Duration = Duration::from_secs(u32::MAX as u64);
+
 struct State {
     namespace: String,
     most_failures: u32,
@@ -57,7 +60,7 @@ impl BreakerLayer {
         Self(Arc::new(Mutex::new(State {
             namespace: settings.namespace.clone(),
             most_failures: settings.breaker_failures.max(1),
-            pause: settings.breaker_pause,
+            pause: settings.breaker_pause.min(LONGEST_PAUSE),
             failures: 0,
             next_try: None,
         })))

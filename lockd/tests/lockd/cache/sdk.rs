@@ -338,3 +338,11 @@ async fn a_batch_that_takes_longer_than_a_claim_lasts_is_cached_whole() {
     }
     assert_eq!((cache.stats().loads, cache.stats().shared_hits), (1, 20_000));
 }
+
+#[tokio::test]
+async fn a_breaker_may_pause_for_ever() {
+    let (_node, endpoints, _) = node().await;
+    let cache = builder(&endpoints).await.load_timeout(Duration::MAX).breaker(1, Duration::MAX).build();
+    assert!(matches!(cache.get_or_load("key", fails).await, Err(LoadError::Loader(_))));
+    assert!(matches!(cache.get_or_load("other", fails).await, Err(LoadError::BreakerOpen)));
+}
