@@ -64,6 +64,11 @@ pub struct Build {
     pub filter: Filter,
 }
 
+/// A ticket with a wrong length would garble the log, and so hide the keys in it.
+fn seal((id, len): ([u8; 8], u64)) -> u64 {
+    u64::from_le_bytes(id) ^ len.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
 impl Build {
     pub fn new(
         namespace: String,
@@ -72,6 +77,7 @@ impl Build {
         false_positive_rate: Option<f64>,
     ) -> Result<Self> {
         let start = const_hex::decode(ticket).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok());
+        let start = start.and_then(|(start, check): (_, u64)| (check == seal(start)).then_some(start));
         let start = start.ok_or_else(|| Error::Invalid("the build is not one that lockd gave out".into()))?;
         Ok(Self { namespace, start, filter: Filter::new(capacity, false_positive_rate.unwrap_or(0.01))? })
     }
@@ -231,8 +237,9 @@ impl Cache {
         ));
         let reply = self.0.backend.run(&pipeline).await?.0.pop();
         let start = reply.and_then(|reply| redis::from_redis_value::<(Vec<u8>, u64)>(reply).ok());
-        let start = start.and_then(|(id, len)| postcard::to_stdvec(&(*id.first_chunk::<8>()?, len)).ok());
         start
+            .and_then(|(id, len)| Some((*id.first_chunk()?, len)))
+            .and_then(|start| postcard::to_stdvec(&(start, seal(start))).ok())
             .map(const_hex::encode)
             .ok_or_else(|| Error::Unavailable("its answer to a script is malformed".into()))
     }

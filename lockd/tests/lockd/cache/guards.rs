@@ -97,6 +97,9 @@ async fn a_list_of_keys_builds_a_guard_over_http_unless_the_namespace_is_invalid
     let overtaken = begin().await;
     http.post("/v1/cache/row", r#"{"all": true}"#).await;
     assert_eq!(finish(overtaken).await.body["error"], "build_lost");
+    let mut garbled = begin().await;
+    garbled.replace_range(16..18, "00");
+    assert_eq!(finish(garbled).await.body["error"], "invalid");
     assert_eq!(finish(begin().await).await.body["state"], "ready");
     let asked = json!({ "add": ["c"], "check": ["a", "b", "c", "d"] }).to_string();
     assert_eq!(http.post("/v1/guards/row", &asked).await.body["may_exist"], json!([true, true, true, false]));
