@@ -35,8 +35,15 @@ impl<T: Send + Sync + 'static> Core<T> {
     }
 
     fn of_keys(&self, keys: impl IntoIterator<Item: Display>) -> Vec<Invalidation> {
-        let keys: Vec<String> = keys.into_iter().map(|key| key.to_string()).collect();
-        keys.chunks(MAX_BATCH).map(|keys| Invalidation { keys: keys.into(), ..self.invalidation() }).collect()
+        // A key that will be refused must not take the others with it.
+        let (good, bad): (Vec<_>, Vec<_>) = keys
+            .into_iter()
+            .map(|key| key.to_string())
+            .partition(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
+        good.chunks(MAX_BATCH)
+            .chain(bad.chunks(MAX_BATCH))
+            .map(|keys| Invalidation { keys: keys.into(), ..self.invalidation() })
+            .collect()
     }
 
     async fn send(self: &Arc<Self>, invalidation: Invalidation) -> Result<(), Error> {
@@ -101,7 +108,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
         self.invalidate_many([key]).await
     }
 
-    /// Invalidates any number of keys.
+    /// Invalidates any number of keys. One that is not allowed is an error, and the others are invalidated all the same.
     pub async fn invalidate_many(&self, keys: impl IntoIterator<Item: Display>) -> Result<(), Error> {
         let invalidations = self.0.of_keys(keys);
         self.0.invalidate(invalidations).await

@@ -346,3 +346,13 @@ async fn a_breaker_may_pause_for_ever() {
     assert!(matches!(cache.get_or_load("key", fails).await, Err(LoadError::Loader(_))));
     assert!(matches!(cache.get_or_load("other", fails).await, Err(LoadError::BreakerOpen)));
 }
+
+#[tokio::test]
+async fn a_bad_key_does_not_keep_the_others_from_being_invalidated() {
+    let (_node, endpoints, database) = node().await;
+    let cache = builder(&endpoints).await.build();
+    database.read(&cache, "key").await;
+    let version = database.write();
+    assert!(matches!(cache.invalidate_many(["key", ""]).await, Err(Error::Invalid(_))));
+    assert_eq!(database.read(&cache, "key").await, version);
+}
