@@ -17,6 +17,12 @@ pub enum Error {
     /// The lease ended before it was released, so another may have had the lock since.
     #[error("the lease was lost")]
     Lost,
+    /// An operator has taken the lease away.
+    #[error("the lease was revoked")]
+    Revoked,
+    /// The token's lease is over, or a later holder has been there.
+    #[error("the fencing token is stale")]
+    Stale,
     /// No node could serve the call in time.
     #[error("lockd is unavailable: {0}")]
     Unavailable(String),

@@ -23,6 +23,7 @@ mod cache;
 mod client;
 mod connection;
 mod error;
+mod fencing;
 mod locks;
 #[doc(hidden)]
 pub mod machine;
@@ -32,6 +33,10 @@ mod token;
 pub use cache::{Cache, CacheBuilder, CacheStats, GuardState, LoadError, Served};
 pub use client::{Client, ClientBuilder};
 pub use error::Error;
-pub use locks::{DEFAULT_TTL, LockGuard, LockRequest};
-pub use report::{Holder, LockInfo, Status, Store, StoreRole, Voter, VoterState, Waiter};
+pub use fencing::{Fence, FenceLayer};
+pub use locks::{
+    DEFAULT_TTL, Election, Leader, Leadership, LockGuard, LockRequest, LockWatch, Observer, ReentrantLock,
+    Revocation,
+};
+pub use report::{Holder, LockInfo, Mode, Status, Store, StoreRole, Voter, VoterState, Waiter};
 pub use token::Token;

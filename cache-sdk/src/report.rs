@@ -12,7 +12,7 @@ use crate::Token;
 pub struct LockInfo {
     /// The lock's name.
     pub name: String,
-    /// Empty if the lock is free.
+    /// Empty if the lock is free; at most the first 1,000.
     pub holders: Vec<Holder>,
     /// In the order in which they will be served; at most the first 1,000.
     pub waiters: Vec<Waiter>,
@@ -28,6 +28,34 @@ pub struct Holder {
     pub token: Token,
     /// When it ends, unless it is renewed.
     pub expires_in: Duration,
+    /// How it holds the name.
+    pub mode: Mode,
+    /// Whether it can no longer be renewed.
+    pub is_revoked: bool,
+    /// Whether it has let go, and only its minimum hold is left.
+    pub is_released: bool,
+}
+
+/// How a lease holds a name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Alone.
+    #[default]
+    Exclusive,
+    /// With other readers.
+    Shared,
+    /// As one permit of a semaphore that has so many.
+    Permit(u32),
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exclusive => f.write_str("exclusive"),
+            Self::Shared => f.write_str("shared"),
+            Self::Permit(of) => write!(f, "1 of {of}"),
+        }
+    }
 }
 
 /// One caller in a lock's queue.
@@ -146,8 +174,16 @@ impl fmt::Display for Holder {
 }
 
 impl From<v1::Holder> for Holder {
-    fn from(v1::Holder { owner, token, expires_in_ms }: v1::Holder) -> Self {
-        Self { owner, token: Token(token), expires_in: Duration::from_millis(expires_in_ms) }
+    fn from(
+        v1::Holder { owner, token, expires_in_ms, shared, permits, revoked, released }: v1::Holder,
+    ) -> Self {
+        let mode = match permits {
+            0 if shared => Mode::Shared,
+            0 => Mode::Exclusive,
+            of => Mode::Permit(of),
+        };
+        let (token, expires_in) = (Token(token), Duration::from_millis(expires_in_ms));
+        Self { owner, token, expires_in, mode, is_revoked: revoked, is_released: released }
     }
 }
 

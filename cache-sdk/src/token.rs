@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A fencing token. Of two leases on one name, the later has the greater token.
+/// A fencing token. Of two leases that conflict, the later has the greater token.
 ///
 /// Send it with every write, and have the resource refuse a token below the greatest that it has seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -44,6 +44,30 @@ fn tasks_take_turns_on_three_nodes_of_its_own_by_every_route() {
 }
 
 #[test]
+fn every_kind_of_lock_keeps_its_invariant() {
+    let plain =
+        ["read-write --via http", "semaphore --permits 3 --via grpc", "several --via http", "minimum-hold"];
+    for kind in
+        ["shared", "read-write", "semaphore --permits 3", "several", "reentrant", "election", "revoked"]
+            .iter()
+            .chain(&plain)
+    {
+        let args = format!("locks --kind {kind} --tasks 9 --clients 3 --names one --seconds 0.6 --json");
+        assert_clean_work(&succeed(&mut loadtest(&args)));
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "CPU time is read from /proc")]
+fn leaders_and_a_crowd_of_guards_are_measured() {
+    let report = succeed(&mut loadtest(
+        "compare locks --rows leaders,guards --held 2000 --rounds 1 --seconds 0.1 --json",
+    ));
+    assert!(report["rows"][0]["entries"][0]["figures"]["after_dying_ms"].as_f64().unwrap() > 0.0);
+    assert_eq!(report["rows"][1]["entries"][0]["figures"]["lost_leases"], 0);
+}
+
+#[test]
 fn a_service_that_is_down_gives_errors_and_a_failing_status() {
     let ports = lockd::testing::Ports::reserve().unwrap();
     let args = format!("locks --endpoints {} --via grpc --tasks 2 --seconds 0.2 --json", ports.address(0));

@@ -26,6 +26,18 @@ pub const MAX_WAIT_MS: u64 = 24 * 60 * 60 * 1000;
 /// The longest name of a lock.
 pub const MAX_NAME_BYTES: usize = 1024;
 
+/// The most names that one lease may be for.
+pub const MAX_NAMES: usize = 256;
+
+/// The most bytes of those names together.
+pub const MAX_NAMES_BYTES: usize = 32 << 10;
+
+/// The most permits of a semaphore, and the most readers of a name at once.
+pub const MAX_PERMITS: u32 = 10_000;
+
+/// The longest value of a fenced key.
+pub const MAX_FENCED_BYTES: usize = 1 << 20;
+
 /// The longest label of an owner.
 pub const MAX_OWNER_BYTES: usize = 256;
 

@@ -52,6 +52,18 @@ impl Shared {
         })
     }
 
+    /// Makes a call that must not be repeated.
+    pub async fn call_once<T, F>(&self, call: impl FnOnce(Stub) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, tonic::Status>>,
+    {
+        let stub = self.read(async |stub| Ok(Response::new(stub))).await?;
+        let answer = timeout(2 * PATIENCE, call(stub)).await;
+        let answer =
+            answer.map_err(|_| Error::Unavailable("the node has not answered, and may yet act".into()))?;
+        answer.map(Response::into_inner).map_err(|status| Error::from_status(status.code(), cause(&status)))
+    }
+
     /// A node that is cut off from the voters still answers pings, so the stream would stay with it.
     fn distrust(&self, cause: String) {
         self.with(|core, now| {

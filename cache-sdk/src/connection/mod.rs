@@ -9,7 +9,7 @@ use std::{ops::Deref, sync::Arc};
 
 pub(crate) use self::{
     calls::{best_status, probe},
-    endpoint::{Endpoint, cause},
+    endpoint::{Endpoint, Stub, cause},
     shared::{Shared, now},
 };
 use crate::machine::Machine;

@@ -102,7 +102,7 @@ pub(crate) struct Shared {
     pub endpoints: Vec<Endpoint>,
     pub(super) connection: watch::Sender<Option<Connection>>,
     /// For plain calls to the node that the stream is attached to.
-    pub(super) stub: watch::Sender<Option<Stub>>,
+    pub stub: watch::Sender<Option<Stub>>,
     /// Tells the driver that its alarm is too late.
     pub(super) rearm: Notify,
 }

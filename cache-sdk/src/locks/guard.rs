@@ -1,11 +1,11 @@
 //! A lease in the hands of its holder.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use super::tracked::Tracked;
 use crate::{
     Error, Token,
-    machine::{Hold, Moment, State},
+    machine::{Hold, Machine, Moment, State},
 };
 
 /// A held lock. A watchdog renews it every third of its TTL, and dropping the guard releases it.
@@ -14,13 +14,14 @@ use crate::{
 /// can have the lock. A lease that was lost stays lost. Every future here may be dropped at any time.
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
-    tracked: Tracked,
-    token: Token,
+    pub(super) tracked: Arc<Tracked>,
+    pub(super) token: Token,
 }
 
 impl LockGuard {
-    pub(super) fn new(tracked: Tracked, token: Token) -> Self {
-        Self { tracked, token }
+    /// One more guard of the same lease, with no network call. The last to go releases it.
+    pub fn reenter(&self) -> Self {
+        Self { tracked: self.tracked.clone(), token: self.token }
     }
 
     /// The fencing token, which stays the same through renewals.
@@ -38,7 +39,12 @@ impl LockGuard {
         self.hold().is_some()
     }
 
-    /// Waits until the lease is lost. Another may have the lock from then on.
+    /// Whether it was lost because an operator has revoked it.
+    pub fn is_revoked(&self) -> bool {
+        self.state().0 == State::Failed(Error::Revoked)
+    }
+
+    /// Waits until the lease is lost or revoked. Another may have the lock from then on.
     pub async fn lost(&self) {
         let _ = self.wait_for(|_| false).await;
     }
@@ -59,28 +65,33 @@ impl LockGuard {
         self.wait_for(move |hold| Some(hold.renewals) != before)
     }
 
-    /// Releases the lock, and waits until that is confirmed.
+    /// Releases the lock, and waits until that is confirmed. If the lease has other guards, it only lets go of this one.
     ///
     /// # Errors
     /// - [`Error::Lost`] if the lease had already ended, so that the work may not have been alone.
+    /// - [`Error::Revoked`] if an operator has taken it away.
     /// - [`Error::Unavailable`] after about 2 s. The client goes on trying until the lease would expire.
-    pub async fn release(mut self) -> Result<(), Error> {
-        let handle = self.tracked.handle;
-        let released = self.tracked.run(|machine, now| {
-            machine.release(now, handle);
-            handle
-        });
-        match released.await {
-            State::Failed(error) => Err(error),
-            _ => Ok(()),
-        }
+    pub async fn release(self) -> Result<(), Error> {
+        let state = match Arc::try_unwrap(self.tracked) {
+            Ok(mut last) => {
+                let handle = last.handle;
+                let release = |machine: &mut Machine, now| {
+                    machine.release(now, handle);
+                    handle
+                };
+                last.run(release).await
+            }
+            Err(tracked) => Self { tracked, token: self.token }.state().0,
+        };
+        if let State::Failed(error) = state { Err(error) } else { Ok(()) }
+    }
+
+    fn state(&self) -> (State, Moment) {
+        self.tracked.link.with(|core, now| (core.state(now, self.tracked.handle), now))
     }
 
     fn hold(&self) -> Option<(Hold, Moment)> {
-        self.tracked.link.with(|core, now| match core.state(now, self.tracked.handle) {
-            State::Held(hold) => Some((hold, now)),
-            _ => None,
-        })
+        if let (State::Held(hold), now) = self.state() { Some((hold, now)) } else { None }
     }
 
     async fn wait_for(&self, condition: impl Fn(Hold) -> bool) -> Result<(), Error> {

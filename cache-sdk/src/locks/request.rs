@@ -2,9 +2,9 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use super::{LockGuard, tracked::Tracked};
+use super::{LockGuard, ReentrantLock, tracked::Tracked};
 use crate::{
-    Client, Error,
+    Client, Error, Mode,
     connection::Link,
     machine::{Ask, State},
 };
@@ -23,6 +23,35 @@ pub struct LockRequest {
 impl LockRequest {
     pub(crate) fn new(client: &Client, name: String) -> Self {
         Self { link: client.link.clone(), ask: Ask::new(name, client.owner.clone(), DEFAULT_TTL) }
+    }
+
+    /// Reads together with other readers, each on its own lease. A reader does not pass a writer that waits.
+    pub fn shared(mut self) -> Self {
+        self.ask.mode = Mode::Shared;
+        self
+    }
+
+    /// Takes one permit of a semaphore that has so many, up to 10,000. All its callers must agree on that.
+    pub fn permits(mut self, permits: u32) -> Self {
+        self.ask.mode = Mode::Permit(permits);
+        self
+    }
+
+    /// Takes these names too, all or none. Callers may give them in any order, and never deadlock.
+    pub fn also(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.ask.also.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Keeps others out for so long after the grant, up to 24 h, even if the lock is released or this process dies.
+    pub fn hold_at_least(mut self, least: Duration) -> Self {
+        self.ask.least_hold = least;
+        self
+    }
+
+    /// Makes a handle through which the lock can be taken again while it is held.
+    pub fn reentrant(self) -> ReentrantLock {
+        ReentrantLock::new(self)
     }
 
     /// Sets how long the lease lasts without a renewal, from 10 ms to 24 h. That is how long others wait
@@ -68,11 +97,11 @@ impl LockRequest {
     /// - [`Error::Held`] if another has the lock when the wait is over.
     /// - [`Error::Unavailable`] if no node has worked for about 2 s, and the wait is over.
     /// - [`Error::Lost`] if this process was so slow that the lease ended before it could be used.
-    /// - [`Error::Invalid`] for a name, owner or TTL that is out of range.
+    /// - [`Error::Invalid`] for a name, owner or TTL that is out of range, or permits that the holders disagree with.
     pub async fn acquire(self) -> Result<LockGuard, Error> {
         let mut tracked = Tracked::new(self.link);
         match tracked.run(|machine, now| machine.acquire(now, self.ask)).await {
-            State::Held(hold) => Ok(LockGuard::new(tracked, hold.token)),
+            State::Held(hold) => Ok(LockGuard { tracked: Arc::new(tracked), token: hold.token }),
             State::Failed(error) => Err(error),
             State::Acquiring | State::Releasing | State::Released => Err(Error::Lost),
         }

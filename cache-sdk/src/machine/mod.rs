@@ -128,13 +128,16 @@ impl Machine {
                 Greeting::Refused => return,
                 Greeting::Accepted => {}
                 // The new deployment knows nothing of the old one's leases, and would grant their locks.
-                Greeting::Replaced => self.locks.revoke_all(),
+                Greeting::Replaced => self.locks.lose_all(),
             }
             self.locks.attach(now);
         }
         self.route.heard();
         if message.voter_returned {
             self.locks.renew_all_soon(now);
+        }
+        if !message.revoked.is_empty() {
+            self.locks.doubt(now, message.revoked);
         }
         let mut unavailable = None;
         for reply in message.replies {

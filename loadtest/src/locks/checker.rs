@@ -4,10 +4,20 @@
 //! lies within its lease, so an overlap or a falling token is the service's fault whatever the delays.
 //! Arrival order is promised only to within message delay, so it is measured and is never a violation.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 /// Tells the tasks of one load apart.
 pub type Task = usize;
+
+/// How a task holds its name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Writer,
+    Reader,
+    /// One of so many permits.
+    Permit(u32),
+}
 
 /// A broken promise.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,8 +46,10 @@ struct Waiter {
 #[derive(Default)]
 pub struct Checker {
     waiters: VecDeque<Waiter>,
-    holders: Vec<Task>,
-    highest_token: Option<u64>,
+    holders: HashMap<Task, Role>,
+    writers: usize,
+    /// Of all, and of the writers.
+    highest_tokens: (Option<u64>, Option<u64>),
     order: Order,
 }
 
@@ -53,12 +65,16 @@ impl Checker {
     }
 
     /// Call as soon as the lock is granted. Redlock on Redis has no token.
-    pub fn granted(&mut self, task: Task, token: Option<u64>) -> Result<(), Violation> {
+    pub fn granted(&mut self, task: Task, role: Role, token: Option<u64>) -> Result<(), Violation> {
         self.serve(task);
-        let (holder, earlier) = (self.holders.first().copied(), self.highest_token);
-        self.holders.push(task);
-        self.highest_token = earlier.max(token);
-        match (holder, earlier, token) {
+        let (is_writer, (all, writers)) = (role == Role::Writer, self.highest_tokens);
+        let is_full = matches!(role, Role::Permit(of) if self.holders.len() >= of as usize);
+        let holder =
+            (is_writer || is_full || self.writers > 0).then(|| self.holders.keys().next().copied()).flatten();
+        self.holders.insert(task, role);
+        self.writers += usize::from(is_writer);
+        self.highest_tokens = (all.max(token), writers.max(token.filter(|_| is_writer)));
+        match (holder, if is_writer { all } else { writers }, token) {
             (Some(holder), ..) => Err(Violation::Overlap { holder, granted: task }),
             (_, Some(earlier), Some(later)) if later <= earlier => {
                 Err(Violation::TokenOrder { earlier, later })
@@ -69,7 +85,7 @@ impl Checker {
 
     /// Call just before asking to release.
     pub fn releases(&mut self, task: Task) {
-        self.holders.retain(|&holder| holder != task);
+        self.writers -= usize::from(self.holders.remove(&task) == Some(Role::Writer));
     }
 
     /// The order of the grants since the last call.
@@ -101,7 +117,7 @@ mod tests {
     }
 
     fn cycle(checker: &mut Checker, task: Task, token: u64) -> Result<(), Violation> {
-        let verdict = checker.granted(task, Some(token));
+        let verdict = checker.granted(task, Role::Writer, Some(token));
         checker.releases(task);
         verdict
     }
@@ -116,9 +132,20 @@ mod tests {
     #[test]
     fn a_second_holder_is_caught_even_after_another_intruder_has_left() {
         let mut checker = asked_by(0..3);
-        checker.granted(0, None).unwrap();
+        checker.granted(0, Role::Writer, None).unwrap();
         assert_eq!(cycle(&mut checker, 1, 1), Err(Violation::Overlap { holder: 0, granted: 1 }));
         assert_eq!(cycle(&mut checker, 2, 2), Err(Violation::Overlap { holder: 0, granted: 2 }));
+    }
+
+    #[test]
+    fn readers_and_permits_share_but_not_with_a_writer_or_beyond_their_number() {
+        let verdicts = |roles: [Role; 3]| {
+            let mut checker = asked_by(0..3);
+            [0, 1, 2].map(|task| checker.granted(task, roles[task], Some(9 - task as u64)).is_ok())
+        };
+        assert_eq!(verdicts([Role::Reader, Role::Reader, Role::Writer]), [true, true, false]);
+        assert_eq!(verdicts([Role::Writer, Role::Reader, Role::Reader]), [true, false, false]);
+        assert_eq!(verdicts([Role::Permit(2); 3]), [true, true, false]);
     }
 
     #[test]

@@ -16,6 +16,7 @@ use tokio::{
 use super::{
     checker::{Checker, Task},
     clients::{Locker, Release, WAIT},
+    kind::{Kind, Order},
     tally::{Tally, Trouble},
 };
 
@@ -38,10 +39,17 @@ pub enum Names {
 #[derive(Clone, Copy)]
 pub struct Load {
     pub names: Names,
+    pub kind: Kind,
+    /// The size of a semaphore.
+    pub permits: u32,
     pub measured: Duration,
 }
 
 impl Load {
+    pub fn exclusive(names: Names, measured: Duration) -> Self {
+        Self { names, kind: Kind::Exclusive, permits: 1, measured }
+    }
+
     /// The time before the measured time. It is checked, but not timed.
     pub fn warm_up(self) -> Duration {
         (self.measured / 4).min(Duration::from_millis(500))
@@ -72,7 +80,8 @@ impl Load {
                     Names::Own => (format!("{prefix}:{task}"), Arc::default()),
                     Names::One => (prefix.clone(), shared.clone()),
                 };
-                tasks.spawn(Worker { task, client, name, checker, run: run.clone() }.work(locker));
+                let order = Order::new(self.kind, self.permits, name, task);
+                tasks.spawn(Worker { task, client, order, checker, run: run.clone() }.work(locker));
             }
         }
         sleep_until(start.into()).await;
@@ -107,7 +116,7 @@ struct Record {
 struct Worker {
     task: Task,
     client: usize,
-    name: String,
+    order: Order,
     checker: Arc<Mutex<Checker>>,
     run: Arc<Run>,
 }
@@ -126,7 +135,7 @@ impl Worker {
                         last_cycle = last_cycle.max(now);
                         self.count(began, now);
                     }
-                    Ok(Release::Lost) => self.note(|trouble| trouble.lost.record(&self.name)),
+                    Ok(Release::Lost) => self.note(|trouble| trouble.lost.record(&self.order.name)),
                     Err(cause) => {
                         self.note(|trouble| trouble.errors.record(cause));
                         sleep(AFTER_ERROR).await;
@@ -145,12 +154,15 @@ impl Worker {
     }
 
     async fn cycle(&self, locker: &mut impl Locker) -> Result<Release> {
-        self.checker.lock().asks(self.task);
-        let acquired = locker.acquire(&self.name).await;
+        // Those who hold a name together have no order to keep.
+        if !matches!(self.order.kind, Kind::Shared | Kind::Semaphore) {
+            self.checker.lock().asks(self.task);
+        }
+        let acquired = locker.acquire(&self.order).await;
         let (lease, token) = acquired.inspect_err(|_| self.checker.lock().gives_up(self.task))?;
-        let verdict = self.checker.lock().granted(self.task, token);
+        let verdict = self.checker.lock().granted(self.task, self.order.role, token);
         if let Err(violation) = verdict {
-            self.note(|trouble| trouble.violations.record(format_args!("{}: {violation}", self.name)));
+            self.note(|trouble| trouble.violations.record(format_args!("{}: {violation}", self.order.name)));
         }
         // Without an await here, no other task on this thread could ever be seen to hold the name too.
         match self.run.names {
@@ -159,7 +171,7 @@ impl Worker {
             Names::Own => {}
         }
         self.checker.lock().releases(self.task);
-        locker.release(&self.name, lease).await
+        locker.release(&self.order, lease).await
     }
 
     fn count(&self, began: Instant, now: Instant) {
@@ -200,7 +212,7 @@ mod tests {
     impl Locker for Fake {
         type Lease = Option<OwnedMutexGuard<u64>>;
 
-        async fn acquire(&mut self, _: &str) -> Result<(Self::Lease, Option<u64>)> {
+        async fn acquire(&mut self, _: &Order) -> Result<(Self::Lease, Option<u64>)> {
             if self.0 == Flaw::Down {
                 bail!("down");
             }
@@ -210,7 +222,7 @@ mod tests {
             Ok(((self.0 != Flaw::NoExclusion).then_some(guard), Some(token)))
         }
 
-        async fn release(&mut self, _: &str, _: Self::Lease) -> Result<Release> {
+        async fn release(&mut self, _: &Order, _: Self::Lease) -> Result<Release> {
             Ok(if self.0 == Flaw::LosesLeases { Release::Lost } else { Release::Done })
         }
     }
@@ -219,7 +231,7 @@ mod tests {
 
     async fn run(flaw: Flaw, names: Names) -> Tally {
         let lockers = vec![Fake(flaw, Arc::default()); 4];
-        Load { names, measured: MEASURED }.run(vec![lockers]).await.unwrap()
+        Load::exclusive(names, MEASURED).run(vec![lockers]).await.unwrap()
     }
 
     #[tokio::test]

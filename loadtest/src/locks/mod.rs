@@ -3,6 +3,7 @@
 mod checker;
 mod clients;
 pub mod compare;
+mod kind;
 mod load;
 mod plan;
 mod tally;
@@ -11,6 +12,7 @@ use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
+use kind::Kind;
 use load::{Load, Names};
 use plan::{Plan, Protocol, Via};
 
@@ -34,6 +36,12 @@ pub struct Args {
     /// Which names the tasks lock
     #[arg(long, value_enum, default_value_t = Names::Own)]
     names: Names,
+    /// Which kind of lock they take
+    #[arg(long, value_enum, default_value_t = Kind::Exclusive)]
+    kind: Kind,
+    /// How many permits a semaphore has
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=i64::from(lockd_proto::MAX_PERMITS)))]
+    permits: u32,
     /// How the tasks reach lockd
     #[arg(long, value_enum, default_value_t = Via::Sdk)]
     via: Via,
@@ -58,11 +66,12 @@ fn nodes(text: &str) -> Result<usize, &'static str> {
 pub async fn run(args: Args) -> Result<()> {
     let Args { mut endpoints, tasks, names, via, clients, threads, output, .. } = args;
     ensure!(clients.get() <= tasks, "{clients} clients cannot share {tasks} tasks");
+    ensure!(via == Via::Sdk || !args.kind.needs_sdk(), "this kind of load needs --via sdk");
     output.prepare()?;
     let cluster = if endpoints.is_empty() { Some(servers::lockd(args.nodes).await?) } else { None };
     endpoints.extend(cluster.iter().flat_map(|cluster| cluster.endpoints()));
 
-    let load = Load { names, measured: args.seconds };
+    let load = Load { names, kind: args.kind, permits: args.permits, measured: args.seconds };
     let plan = Plan { protocol: Protocol::Lockd(via), load, tasks, clients: clients.get(), threads };
     let shared = if names == Names::One { "one name" } else { "a name each" };
     let title = format!("{tasks} tasks, {shared}, {via} to {}", endpoints.join(", "));

@@ -6,6 +6,7 @@
 //! PREFIX 1:t:LENGTH:NAMESPACE:TAG   a stamp
 //! PREFIX 1:g:NAMESPACE              a guard, as `filter` describes it
 //! PREFIX 1:p:NAMESPACE              when the next load may begin
+//! PREFIX 1:f:KEY                    a fenced value
 //! PREFIX 1:delayed                  a sorted set of invalidations, by when they are due
 //! PREFIX 1:events                   the stream
 //! PREFIX 1:id                       a random number that tells this cache from others
@@ -35,6 +36,10 @@ impl Layout {
 
     pub fn guard(&self, namespace: &str) -> String {
         [&self.0, "g:", namespace].concat()
+    }
+
+    pub fn fenced(&self, key: &str) -> String {
+        [&self.0, "f:", key].concat()
     }
 
     pub fn pace(&self, namespace: &str) -> String {

@@ -16,6 +16,7 @@ mod clock;
 mod connecting;
 mod delayed;
 mod feed;
+mod fenced;
 mod filter;
 mod guards;
 mod layout;

@@ -29,7 +29,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::Held { .. } => BUSY,
-            Error::Lost => LOST,
+            Error::Lost | Error::Revoked => LOST,
             Error::Invalid(_) | Error::Endpoint(_) | Error::MixedDeployments { .. } => USAGE,
             _ => UNAVAILABLE,
         };

@@ -4,9 +4,11 @@ mod endpoints;
 mod exit;
 mod locks;
 mod output;
+mod revoke;
 mod run;
 mod serve;
 mod status;
+mod watch;
 
 use std::{ffi::OsString, process::ExitCode};
 
@@ -35,6 +37,10 @@ enum Command {
     Run(run::Args),
     /// Lists the locks in use
     Locks(locks::Args),
+    /// Prints a line each time that a lock changes
+    Watch(watch::Args),
+    /// Stops the renewals of a lock's holders, and tells them
+    Revoke(revoke::Args),
     /// Shows whether locks can be granted, and the state of each voter
     Status(status::Args),
     #[command(name = guardian::SUBCOMMAND, hide = true)]
@@ -52,6 +58,8 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         }),
         Command::Run(args) => run_to_end(run::main(args)),
         Command::Locks(args) => run_to_end(locks::main(args)),
+        Command::Watch(args) => run_to_end(watch::main(args)),
+        Command::Revoke(args) => run_to_end(revoke::main(args)),
         Command::Status(args) => run_to_end(status::main(args)),
         Command::Guardian => guardian::main(),
         Command::Launcher(args) => launcher::main(args),

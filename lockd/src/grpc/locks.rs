@@ -1,25 +1,28 @@
-//! The `Locks` service: plain calls and the batched stream.
+//! The `Locks` service: plain calls and streams.
 
 use futures_util::{
-    StreamExt,
+    StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use lockd_proto::{
     MAX_BATCH,
-    v1::{self, acquire_reply, locks_server, release_reply, renew_reply},
+    v1::{self, acquire_reply, hold_request, locks_server, release_reply, renew_reply},
 };
 use lockd_store::sentinel::Observer;
 use tonic::{Request, Response, Result, Status, Streaming};
 
 use super::messages;
-use crate::locks::{Call, Error, Locks, Outcome, Session};
+use crate::{
+    cache::Cache,
+    locks::{Call, Error, Holding, Locks, Outcome, Session, Word},
+};
 
-pub struct Service(pub Locks, pub Option<Observer>);
+pub struct Service(pub Locks, pub Option<Observer>, pub Cache);
 
 #[tonic::async_trait]
 impl locks_server::Locks for Service {
     async fn acquire(&self, request: Request<v1::AcquireRequest>) -> Result<Response<v1::AcquireReply>> {
-        let outcome = match self.0.call(messages::acquire(request.get_ref())?).await? {
+        let outcome = match self.0.call(Call::Acquire(messages::acquire(request.get_ref())?)).await? {
             Outcome::Granted(grant) => acquire_reply::Outcome::Granted(grant.into()),
             Outcome::Held(holders) => acquire_reply::Outcome::Held(messages::held(holders)),
             other => other.unexpected(),
@@ -28,30 +31,104 @@ impl locks_server::Locks for Service {
     }
 
     async fn renew(&self, request: Request<v1::RenewRequest>) -> Result<Response<v1::RenewReply>> {
-        let v1::RenewRequest { name, lease } = request.get_ref();
-        let outcome = match self.0.call(Call::renew(name, lease)?).await? {
+        let v1::RenewRequest { name, also, lease } = request.get_ref();
+        let outcome = match self.0.call(Call::renew(name, also, lease)?).await? {
             Outcome::Renewed { valid } => renew_reply::Outcome::Renewed(messages::renewed(valid)),
-            Outcome::Lost => renew_reply::Outcome::Lost(v1::Lost {}),
+            Outcome::Lost { is_revoked } => renew_reply::Outcome::Lost(v1::Lost { revoked: is_revoked }),
             other => other.unexpected(),
         };
         Ok(Response::new(v1::RenewReply { outcome: Some(outcome) }))
     }
 
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> Result<Response<v1::ReleaseReply>> {
-        let v1::ReleaseRequest { name, lease } = request.get_ref();
-        let outcome = match self.0.call(Call::release(name, lease)?).await? {
+        let v1::ReleaseRequest { name, also, lease } = request.get_ref();
+        let outcome = match self.0.call(Call::release(name, also, lease)?).await? {
             Outcome::Released => release_reply::Outcome::Released(v1::Released {}),
-            Outcome::Lost => release_reply::Outcome::Lost(v1::Lost {}),
+            Outcome::Lost { .. } => release_reply::Outcome::Lost(v1::Lost::default()),
             other => other.unexpected(),
         };
         Ok(Response::new(v1::ReleaseReply { outcome: Some(outcome) }))
     }
 
     async fn inspect(&self, request: Request<v1::InspectRequest>) -> Result<Response<v1::Lock>> {
-        match self.0.call(Call::inspect(&request.get_ref().name)?).await? {
-            Outcome::Lock(lock) => Ok(Response::new((*lock).into())),
-            other => other.unexpected(),
-        }
+        Ok(Response::new((&self.0.inspect(&request.get_ref().name).await?).into()))
+    }
+
+    type WatchStream = BoxStream<'static, Result<v1::Lock>>;
+
+    async fn watch(&self, request: Request<v1::InspectRequest>) -> Result<Response<Self::WatchStream>> {
+        Ok(Response::new(self.0.watch(&request.get_ref().name)?.map(|lock| Ok((&*lock?).into())).boxed()))
+    }
+
+    type HoldStream = BoxStream<'static, Result<v1::HoldReply>>;
+
+    async fn hold(&self, request: Request<Streaming<v1::HoldRequest>>) -> Result<Response<Self::HoldStream>> {
+        let (locks, mut requests) = (self.0.clone(), request.into_inner());
+        // The first message is read in the stream: some clients send nothing until they have the headers.
+        let told = stream::once(async move {
+            let Some(hold_request::Word::Acquire(first)) = requests.message().await?.and_then(|it| it.word)
+            else {
+                return Err(Status::invalid_argument("the first message must be `acquire`"));
+            };
+            let words = requests.map(|request| match request.map(|it| it.word) {
+                Ok(Some(hold_request::Word::Pong(_))) => Word::Pong,
+                Ok(Some(hold_request::Word::Release(_))) => Word::Release,
+                _ => Word::Other,
+            });
+            let holding = Holding::new(locks, messages::acquire(&first)?, words);
+            Ok(stream::try_unfold(holding, async |mut it| Ok(it.next().await?.map(|told| (told.into(), it)))))
+        });
+        Ok(Response::new(told.try_flatten().boxed()))
+    }
+
+    async fn revoke(&self, request: Request<v1::RevokeRequest>) -> Result<Response<v1::RevokeReply>> {
+        let v1::RevokeRequest { name, now, token, by } = request.get_ref();
+        let holders = self.0.revoke(name, *now, *token, by, request.remote_addr()).await?;
+        Ok(Response::new(v1::RevokeReply { holders: messages::held(holders).holders }))
+    }
+
+    async fn check(&self, request: Request<v1::CheckRequest>) -> Result<Response<v1::CheckReply>> {
+        let v1::CheckRequest { name, token } = request.get_ref();
+        Ok(Response::new(v1::CheckReply { current: self.0.is_current(name, *token).await? }))
+    }
+
+    async fn campaign(&self, request: Request<v1::CampaignRequest>) -> Result<Response<v1::AcquireReply>> {
+        let acquire = |v1::CampaignRequest { name, value, ttl_ms, wait_ms, lease_id }| v1::AcquireRequest {
+            name,
+            owner: value,
+            ttl_ms,
+            wait_ms,
+            lease_id,
+            ..Default::default()
+        };
+        self.acquire(request.map(acquire)).await
+    }
+
+    async fn resign(&self, request: Request<v1::ReleaseRequest>) -> Result<Response<v1::ReleaseReply>> {
+        self.release(request).await
+    }
+
+    type ObserveStream = BoxStream<'static, Result<v1::Leadership>>;
+
+    async fn observe(&self, request: Request<v1::InspectRequest>) -> Result<Response<Self::ObserveStream>> {
+        Ok(Response::new(
+            self.0.observe(&request.get_ref().name)?.map(|it| Ok(messages::leadership(it?))).boxed(),
+        ))
+    }
+
+    async fn write_fenced(
+        &self,
+        request: Request<v1::WriteFencedRequest>,
+    ) -> Result<Response<v1::WriteFencedReply>> {
+        let v1::WriteFencedRequest { key, token, value } = request.get_ref();
+        Ok(Response::new(v1::WriteFencedReply { stale: !self.2.write_fenced(key, *token, value).await? }))
+    }
+
+    async fn read_fenced(
+        &self,
+        request: Request<v1::ReadFencedRequest>,
+    ) -> Result<Response<v1::ReadFencedReply>> {
+        Ok(Response::new(v1::ReadFencedReply { value: self.2.read_fenced(&request.get_ref().key).await? }))
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Result<Response<v1::ListReply>> {

@@ -53,7 +53,7 @@ pub async fn serve(
         .http2_keepalive_timeout(Some(KEEPALIVE))
         .timeout(LONGEST_REQUEST)
         .layer(limits)
-        .add_service(LocksServer::new(Service(locks.clone(), stores)))
+        .add_service(LocksServer::new(Service(locks.clone(), stores, cache.clone())))
         .add_service(
             CacheServer::new(cache::Service(cache, stop.clone()))
                 .max_decoding_message_size(MAX_REQUEST_BYTES),

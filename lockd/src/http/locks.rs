@@ -1,10 +1,13 @@
 //! The routes under `/v1/locks`, and their JSON.
 
+use std::net::SocketAddr;
+
 use axum::{
     Json, Router,
-    extract::State,
+    extract::{ConnectInfo, State},
     routing::{any, get, post},
 };
+use lockd_proto::v1;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -12,7 +15,7 @@ use super::{
     Refusal,
     input::{Body, Named, Query},
 };
-use crate::locks::{self, Acquire, Call, Error, Locks, Outcome, cursor_text, lease_text, millis};
+use crate::locks::{self, Call, Error, Locks, Outcome, Terms, cursor_text, lease_text, millis};
 
 type Answer<T> = Result<Json<T>, Refusal>;
 
@@ -24,6 +27,7 @@ pub fn routes() -> Router<Locks> {
         .route("/v1/locks/{name}/acquire", post(acquire))
         .route("/v1/locks/{name}/renew", post(renew))
         .route("/v1/locks/{name}/release", post(release))
+        .route("/v1/locks/{name}/revoke", post(revoke))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -38,20 +42,28 @@ pub struct AcquireRequest {
     /// For retries: a random (version 4) UUID made for this one acquire. Repeating the request with it never
     /// makes a second hold, and may give a higher token.
     lease_id: Option<String>,
+    /// Readers take `shared`.
     mode: Option<Mode>,
+    /// Takes one permit of a semaphore that has so many, whatever the mode.
+    permits: Option<u64>,
+    /// Further names, in any order. The lease has them all or none.
+    also: Option<Vec<String>>,
+    /// For so long after the grant nobody else gets the lock, even if it is released or its holder dies.
+    min_hold_ms: Option<u64>,
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum Mode {
     Exclusive,
+    Shared,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Granted {
     /// Opaque and secret. Renewal and release need it.
     lease: String,
-    /// The fencing token: greater than that of every earlier lease on this name, and below 2^53.
+    /// The fencing token: greater than that of every earlier lease that this one conflicts with, and below 2^53.
     token: u64,
     /// The lease is valid until the time at which the request was sent, plus this. After a long wait, renew
     /// before starting work.
@@ -64,6 +76,24 @@ pub struct Granted {
 pub struct LeaseRequest {
     /// From the grant.
     lease: String,
+    /// As in the acquire.
+    also: Option<Vec<String>>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RevokeRequest {
+    /// Frees the lock at once, and leaves safety to the token.
+    now: Option<bool>,
+    /// Spares every other holder.
+    token: Option<u64>,
+    /// Who asks, for the log.
+    by: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Revoked {
+    revoked: Vec<Holder>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -81,6 +111,17 @@ pub struct Holder {
     pub token: u64,
     /// Unless it is renewed.
     pub expires_in_ms: u64,
+    /// This and those below are there only if they apply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shared: Option<bool>,
+    /// The size of the semaphore that it has a permit of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    permits: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    revoked: Option<bool>,
+    /// It has let go, and only its minimum hold is left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    released: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -127,19 +168,30 @@ async fn acquire(
     Named(name): Named,
     Body(body): Body<AcquireRequest>,
 ) -> Answer<Granted> {
-    let AcquireRequest { ttl_ms, wait_ms, owner, lease_id, mode: None | Some(Mode::Exclusive) } = body;
-    let (owner, lease_id) = (owner.unwrap_or_default(), lease_id.unwrap_or_default());
-    match locks
-        .call(Call::Acquire(Acquire::new(&name, ttl_ms, wait_ms.unwrap_or(0), &owner, &lease_id)?))
-        .await?
-    {
+    let terms = Terms {
+        name: &name,
+        also: &body.also.unwrap_or_default(),
+        is_shared: body.mode == Some(Mode::Shared),
+        permits: body.permits,
+        ttl_ms: body.ttl_ms,
+        min_hold_ms: body.min_hold_ms.unwrap_or(0),
+        wait_ms: body.wait_ms.unwrap_or(0),
+        owner: &body.owner.unwrap_or_default(),
+        lease_id: &body.lease_id.unwrap_or_default(),
+        ticket: None,
+    };
+    grant(&locks, terms).await
+}
+
+pub async fn grant(locks: &Locks, terms: Terms<'_>) -> Answer<Granted> {
+    match locks.call(Call::Acquire(terms.check()?)).await? {
         Outcome::Granted(grant) => Ok(Json(Granted {
-            lease: lease_text(grant.lease),
+            lease: lease_text(&grant.names, grant.lease),
             token: grant.lease.token.0,
             valid_ms: millis(grant.valid),
             waited_ms: millis(grant.waited),
         })),
-        Outcome::Held(holders) => Err(Refusal::held(holders.into_iter().map(Into::into).collect())),
+        Outcome::Held(holders) => Err(Refusal::held(holders.iter().map(Into::into).collect())),
         other => other.unexpected(),
     }
 }
@@ -152,14 +204,14 @@ async fn acquire(
         (status = 410, description = "`lost`", body = Refusal),
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
-async fn renew(
+pub async fn renew(
     State(locks): State<Locks>,
     Named(name): Named,
     Body(body): Body<LeaseRequest>,
 ) -> Answer<Renewed> {
-    match locks.call(Call::renew(&name, &body.lease)?).await? {
+    match locks.call(Call::renew(&name, &body.also.unwrap_or_default(), &body.lease)?).await? {
         Outcome::Renewed { valid } => Ok(Json(Renewed { valid_ms: millis(valid) })),
-        Outcome::Lost => Err(Refusal::lost()),
+        Outcome::Lost { is_revoked } => Err(Refusal::lost(is_revoked)),
         other => other.unexpected(),
     }
 }
@@ -172,16 +224,32 @@ async fn renew(
         (status = 410, description = "`lost`", body = Refusal),
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
-async fn release(
+pub async fn release(
     State(locks): State<Locks>,
     Named(name): Named,
     Body(body): Body<LeaseRequest>,
 ) -> Answer<Released> {
-    match locks.call(Call::release(&name, &body.lease)?).await? {
+    match locks.call(Call::release(&name, &body.also.unwrap_or_default(), &body.lease)?).await? {
         Outcome::Released => Ok(Json(Released {})),
-        Outcome::Lost => Err(Refusal::lost()),
+        Outcome::Lost { is_revoked } => Err(Refusal::lost(is_revoked)),
         other => other.unexpected(),
     }
+}
+
+/// Stops the renewals of those who hold a lock, and tells them. It passes on when they let go or their leases end.
+#[utoipa::path(post, path = "/v1/locks/{name}/revoke", params(("name" = String, Path)), request_body = Option<RevokeRequest>,
+    responses(
+        (status = 200, description = "Whose leases it has revoked, if any", body = Revoked),
+        (status = 503, description = "`no_quorum`", body = Refusal),
+))]
+async fn revoke(
+    State(locks): State<Locks>,
+    ConnectInfo(from): ConnectInfo<SocketAddr>,
+    Named(name): Named,
+    Body(RevokeRequest { now, token, by }): Body<RevokeRequest>,
+) -> Answer<Revoked> {
+    let holders = locks.revoke(&name, now == Some(true), token, &by.unwrap_or_default(), Some(from)).await?;
+    Ok(Json(Revoked { revoked: holders.iter().map(Into::into).collect() }))
 }
 
 /// Says who holds a lock and who waits for it.
@@ -191,10 +259,7 @@ async fn release(
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
 async fn inspect(State(locks): State<Locks>, Named(name): Named) -> Answer<Lock> {
-    match locks.call(Call::inspect(&name)?).await? {
-        Outcome::Lock(lock) => Ok(Json((*lock).into())),
-        other => other.unexpected(),
-    }
+    Ok(Json((&locks.inspect(&name).await?).into()))
 }
 
 /// Lists the locks in use, in name order.
@@ -210,21 +275,32 @@ async fn list(State(locks): State<Locks>, Query(query): Query<ListRequest>) -> A
     {
         Outcome::Listing(listing) => Ok(Json(Listing {
             next_cursor: listing.next.as_deref().map(cursor_text),
-            locks: listing.locks.into_iter().map(Into::into).collect(),
+            locks: listing.locks.iter().map(Into::into).collect(),
         })),
         other => other.unexpected(),
     }
 }
 
-impl From<locks::Holder> for Holder {
-    fn from(locks::Holder { owner, token, expires_in }: locks::Holder) -> Self {
-        Self { owner: owner.into(), token: token.0, expires_in_ms: millis(expires_in) }
+impl From<&locks::Holder> for Holder {
+    fn from(holder: &locks::Holder) -> Self {
+        let v1::Holder { owner, token, expires_in_ms, shared, permits, revoked, released } = holder.into();
+        let [shared, revoked, released] = [shared, revoked, released].map(|is| is.then_some(true));
+        Self {
+            owner,
+            token,
+            expires_in_ms,
+            shared,
+            permits: (permits > 0).then_some(permits),
+            revoked,
+            released,
+        }
     }
 }
 
-impl From<locks::Lock> for Lock {
-    fn from(locks::Lock { name, holders, waiters }: locks::Lock) -> Self {
-        let waiters = waiters.into_iter().map(|owner| Waiter { owner: owner.into() }).collect();
-        Self { name: name.into(), holders: holders.into_iter().map(Into::into).collect(), waiters }
+impl From<&locks::Lock> for Lock {
+    fn from(locks::Lock { name, holders, waiters }: &locks::Lock) -> Self {
+        let waiters = waiters.iter().map(|owner| Waiter { owner: owner.to_string() }).collect();
+        let holders = holders.iter().take(locks::Lock::MOST_SHOWN).map(Into::into).collect();
+        Self { name: name.to_string(), holders, waiters }
     }
 }

@@ -1,11 +1,16 @@
 //! The HTTP server: routes, the middleware around them, and the API's description.
 
 mod cache;
+mod elections;
+mod fencing;
 mod guards;
 mod input;
 mod locks;
 mod origin;
 mod refusal;
+mod watching;
+
+use std::net::SocketAddr;
 
 use axum::{
     Json, Router,
@@ -41,6 +46,16 @@ use crate::{
         locks::release,
         locks::inspect,
         locks::list,
+        locks::revoke,
+        watching::watch,
+        watching::observe,
+        elections::campaign,
+        elections::renew,
+        elections::resign,
+        elections::leader,
+        fencing::check,
+        fencing::write,
+        fencing::read,
         alive,
         ready,
         cache::read,
@@ -77,7 +92,8 @@ pub async fn serve(
         .timeout(LONGEST_REQUEST)
         .layer(DefaultBodyLimit::max(input::MOST_BODY_BYTES));
     let router = Router::new()
-        .merge(locks::routes())
+        .merge(locks::routes().merge(elections::routes()).merge(watching::routes()))
+        .merge(fencing::routes(cache.clone()))
         .merge(cache::routes().merge(guards::routes()).with_state(cache))
         .route("/healthz", get(alive))
         .route("/readyz", get(ready))
@@ -87,7 +103,7 @@ pub async fn serve(
         .layer(middleware)
         .with_state(locks);
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    Ok(axum::serve(listener, router.into_make_service())
+    Ok(axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
         .with_graceful_shutdown(stop.cancelled_owned())
         .await?)
 }

@@ -46,12 +46,12 @@ impl Refusal {
         Self { holders: Some(holders), ..Self::new(StatusCode::CONFLICT, "held", message) }
     }
 
-    pub fn lost() -> Self {
-        Self::new(
-            StatusCode::GONE,
-            "lost",
-            "the lease has expired or was released; stop the work that it guarded",
-        )
+    pub fn lost(is_revoked: bool) -> Self {
+        let message = match is_revoked {
+            true => "the lease was revoked; stop the work that it guards, and release it",
+            false => "the lease has expired or was released; stop the work that it guarded",
+        };
+        Self::new(StatusCode::GONE, "lost", message)
     }
 
     pub fn no_route(uri: &Uri) -> Self {

@@ -2,28 +2,45 @@
 
 use std::time::Duration;
 
-use lockd_proto::{DEFAULT_TTL_MS, MAX_NAME_BYTES, MAX_OWNER_BYTES, MAX_TTL_MS, MAX_WAIT_MS, MIN_TTL_MS};
-use lockd_store::voter::{Lease, LeaseId, Name, Owner, Ticket, Token, Ttl};
+use lockd_proto::{
+    DEFAULT_TTL_MS, MAX_NAME_BYTES, MAX_NAMES, MAX_NAMES_BYTES, MAX_OWNER_BYTES, MAX_PERMITS, MAX_TTL_MS,
+    MAX_WAIT_MS, MIN_TTL_MS,
+};
+use lockd_store::voter::{
+    Lease, LeaseId, MOST_HOLDERS, Mode, Name, Names, Owner, Standing, Ticket, Token, Ttl,
+};
 
 use super::{Problem, text};
+
+const _: () = assert!(MAX_PERMITS == MOST_HOLDERS as u32);
 
 /// A checked request.
 #[derive(Clone, Debug)]
 pub enum Call {
     Acquire(Acquire),
     Renew {
-        name: Name,
+        names: Names,
         lease: Lease,
     },
     Release {
-        name: Name,
+        names: Names,
         lease: Lease,
     },
     /// Gives up a lease id for good, and with it the call `acquire` of the same stream.
     Abandon {
-        name: Name,
+        names: Names,
         lease: LeaseId,
         acquire: Option<u64>,
+    },
+    /// Stops the renewals of those who hold the name now, or with `at_once` frees it.
+    Revoke {
+        name: Name,
+        at_once: bool,
+        only: Option<Token>,
+    },
+    Check {
+        name: Name,
+        token: Token,
     },
     Inspect {
         name: Name,
@@ -36,8 +53,11 @@ pub enum Call {
 
 #[derive(Clone, Debug)]
 pub struct Acquire {
-    pub name: Name,
+    pub names: Names,
+    /// A permit's number is the one to try next.
+    pub mode: Mode,
     pub ttl: Ttl,
+    pub hold: Duration,
     pub wait: Duration,
     pub owner: Owner,
     pub lease: LeaseId,
@@ -45,52 +65,83 @@ pub struct Acquire {
     pub ticket: Option<Ticket>,
 }
 
-impl Acquire {
-    pub fn new(
-        name: &str,
-        ttl_ms: Option<u64>,
-        wait_ms: u64,
-        owner: &str,
-        lease_id: &str,
-    ) -> Result<Self, Error> {
+/// An acquire as a caller gives it.
+#[derive(Default)]
+pub struct Terms<'a> {
+    pub name: &'a str,
+    pub also: &'a [String],
+    pub is_shared: bool,
+    pub permits: Option<u64>,
+    pub ttl_ms: Option<u64>,
+    pub min_hold_ms: u64,
+    pub wait_ms: u64,
+    pub owner: &'a str,
+    pub lease_id: &'a str,
+    pub ticket: Option<u64>,
+}
+
+impl Terms<'_> {
+    fn mode(&self) -> Result<Mode, Error> {
+        let cause = match (self.permits, self.is_shared) {
+            (None, true) => return Ok(Mode::Shared),
+            (None, _) => return Ok(Mode::Exclusive),
+            (Some(permits), _) if !(1..=MAX_PERMITS.into()).contains(&permits) => {
+                format!("permits is {permits}; it must be from 1 to {MAX_PERMITS}")
+            }
+            (Some(_), _) if !self.also.is_empty() => {
+                "a semaphore has one name; leave out `also` or `permits`".into()
+            }
+            (Some(permits), _) => return Ok(Mode::Permit { of: permits as u16, number: 0 }),
+        };
+        Err(Error::Invalid(cause))
+    }
+
+    pub fn check(self) -> Result<Acquire, Error> {
+        let Self { ttl_ms, min_hold_ms, wait_ms, lease_id, .. } = self;
         let ttl_ms = ttl_ms.unwrap_or(DEFAULT_TTL_MS);
         if !(MIN_TTL_MS..=MAX_TTL_MS).contains(&ttl_ms) {
             let cause = format!("ttl_ms is {ttl_ms}; it must be from {MIN_TTL_MS} to {MAX_TTL_MS} (a day)");
             return Err(Error::Invalid(cause));
         }
-        if wait_ms > MAX_WAIT_MS {
-            return Err(Error::Invalid(format!("wait_ms is {wait_ms}; the most is {MAX_WAIT_MS} (a day)")));
+        for (field, value, most) in
+            [("wait_ms", wait_ms, MAX_WAIT_MS), ("min_hold_ms", min_hold_ms, MAX_TTL_MS)]
+        {
+            if value > most {
+                return Err(Error::Invalid(format!("{field} is {value}; the most is {most} (a day)")));
+            }
         }
-        Ok(Self {
-            name: checked_name(name)?,
+        let lease = if lease_id.is_empty() {
+            uuid::Uuid::new_v4().as_u128().into()
+        } else {
+            text::lease_id(lease_id)?
+        };
+        Ok(Acquire {
+            names: checked_names(self.name, self.also)?,
+            // A retry begins with the same number.
+            mode: self.mode()?.numbered(u128::from(lease) as u16),
             ttl: Ttl::from_millis(ttl_ms as u32),
+            hold: Duration::from_millis(min_hold_ms),
             wait: Duration::from_millis(wait_ms),
-            owner: bounded("owner", owner, MAX_OWNER_BYTES)?,
-            lease: if lease_id.is_empty() {
-                uuid::Uuid::new_v4().as_u128().into()
-            } else {
-                text::lease_id(lease_id)?
-            },
-            ticket: None,
+            owner: bounded("owner", self.owner, MAX_OWNER_BYTES)?,
+            lease,
+            ticket: self.ticket.map(Ticket),
         })
     }
 }
 
 impl Call {
-    pub fn renew(name: &str, lease: &str) -> Result<Self, Error> {
-        Ok(Self::Renew { name: checked_name(name)?, lease: text::lease(lease)? })
+    pub fn renew(name: &str, also: &[String], lease: &str) -> Result<Self, Error> {
+        let names = checked_names(name, also)?;
+        Ok(Self::Renew { lease: text::lease(lease, &names)?, names })
     }
 
-    pub fn release(name: &str, lease: &str) -> Result<Self, Error> {
-        Ok(Self::Release { name: checked_name(name)?, lease: text::lease(lease)? })
+    pub fn release(name: &str, also: &[String], lease: &str) -> Result<Self, Error> {
+        let names = checked_names(name, also)?;
+        Ok(Self::Release { lease: text::lease(lease, &names)?, names })
     }
 
-    pub fn abandon(name: &str, lease_id: &str, acquire: Option<u64>) -> Result<Self, Error> {
-        Ok(Self::Abandon { name: checked_name(name)?, lease: text::lease_id(lease_id)?, acquire })
-    }
-
-    pub fn inspect(name: &str) -> Result<Self, Error> {
-        Ok(Self::Inspect { name: checked_name(name)? })
+    pub fn abandon(name: &str, also: &[String], lease_id: &str, acquire: Option<u64>) -> Result<Self, Error> {
+        Ok(Self::Abandon { names: checked_names(name, also)?, lease: text::lease_id(lease_id)?, acquire })
     }
 
     pub fn list(prefix: &str, cursor: &str) -> Result<Self, Error> {
@@ -102,14 +153,24 @@ impl Call {
     }
 }
 
-fn checked_name(name: &str) -> Result<Name, Error> {
+fn checked_names(name: &str, also: &[String]) -> Result<Names, Error> {
+    let (count, bytes) = (1 + also.len(), name.len() + also.iter().map(String::len).sum::<usize>());
+    if !also.is_empty() && (count > MAX_NAMES || bytes > MAX_NAMES_BYTES) {
+        return Err(Error::Invalid(format!(
+            "there are {count} names of {bytes} bytes in all; the most are {MAX_NAMES} and {MAX_NAMES_BYTES}"
+        )));
+    }
+    Ok(Names::new(checked_name(name)?, also.iter().map(|name| checked_name(name)).collect::<Result<_, _>>()?))
+}
+
+pub(super) fn checked_name(name: &str) -> Result<Name, Error> {
     if name.is_empty() {
         return Err(Error::empty_name());
     }
     bounded("name", name, MAX_NAME_BYTES)
 }
 
-fn bounded(what: &str, text: &str, most: usize) -> Result<Name, Error> {
+pub(super) fn bounded(what: &str, text: &str, most: usize) -> Result<Name, Error> {
     if text.len() > most {
         return Err(Error::Invalid(format!("the {what} is {} bytes long; the most is {most}", text.len())));
     }
@@ -126,7 +187,14 @@ pub enum Outcome {
         valid: Duration,
     },
     Released,
-    Lost,
+    /// A lease that is revoked lasts until its deadline, or its release.
+    Lost {
+        is_revoked: bool,
+    },
+    Revoked(Vec<Holder>),
+    Checked {
+        is_current: bool,
+    },
     Lock(Box<Lock>),
     Listing(Box<Listing>),
     /// A notice: the acquire waits in this place, and its outcome follows.
@@ -143,6 +211,7 @@ impl Outcome {
 
 #[derive(Clone, Debug)]
 pub struct Grant {
+    pub names: Names,
     pub lease: Lease,
     /// Counted from when the caller sent its request.
     pub valid: Duration,
@@ -152,8 +221,12 @@ pub struct Grant {
 #[derive(Clone, Debug)]
 pub struct Holder {
     pub owner: Owner,
-    pub token: Token,
+    /// Only its token and mode may be shown.
+    pub lease: Lease,
     pub expires_in: Duration,
+    pub standing: Standing,
+    /// Whether a majority has shown it. While a voter is away, an attempt that will fail can look like a holder.
+    pub is_certain: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -162,6 +235,19 @@ pub struct Lock {
     pub holders: Vec<Holder>,
     /// First to last.
     pub waiters: Vec<Owner>,
+}
+
+impl Lock {
+    /// Of the holders that a reply has room for.
+    pub const MOST_SHOWN: usize = 1000;
+
+    /// The one who has won it as an election.
+    pub fn leader(&self) -> Option<&Holder> {
+        let leads = |it: &&Holder| {
+            it.is_certain && it.lease.mode == Mode::Exclusive && it.standing != Standing::Released
+        };
+        self.holders.iter().find(leads)
+    }
 }
 
 #[derive(Clone, Debug)]

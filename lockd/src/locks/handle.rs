@@ -1,14 +1,21 @@
 //! What the APIs hold: a cheap handle that passes calls, singly or in batches, to the coordinator's task.
 
 use std::sync::{
-    Arc,
+    Arc, Mutex, MutexGuard, PoisonError,
     atomic::{AtomicU64, Ordering},
 };
+use std::{collections::HashMap, net::SocketAddr};
 
-use lockd_store::voter::{CacheId, DeploymentId, Lease, Name};
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use lockd_proto::MAX_OWNER_BYTES;
+use lockd_store::voter::{CacheId, DeploymentId, Lease, Name, Names, Token};
+use tokio::sync::{Notify, Semaphore, broadcast, mpsc, oneshot, watch};
 
-use super::{Call, Error, Health, Outcome, Problem, StreamId, driver::Driver};
+use super::{
+    Call, Error, Health, Holder, Lock, Outcome, Problem, StreamId,
+    call::{bounded, checked_name},
+    driver::Driver,
+    watching::Latest,
+};
 
 /// So many calls may wait for the coordinator to take them. Callers beyond that wait their turn.
 const INBOX_CALLS: usize = 1 << 13;
@@ -19,7 +26,9 @@ pub(super) enum Message {
     /// An empty batch asks for a sign of life.
     Batch(StreamId, Vec<(u64, Result<Call, Error>)>),
     Close(StreamId),
-    Discard(Name, Lease),
+    Discard(Names, Lease),
+    /// Begins to report a name's changes, or ends that.
+    Watch(Name, Option<Arc<Notify>>),
     Cache(CacheId),
     Stop,
 }
@@ -29,6 +38,8 @@ pub(super) enum Message {
 pub struct Delivery {
     pub outcomes: Vec<(u64, Outcome)>,
     pub voter_returned: bool,
+    /// Leases that have just been revoked, anybody's.
+    pub revoked: Vec<Token>,
 }
 
 struct Shared {
@@ -37,6 +48,8 @@ struct Shared {
     room: Arc<Semaphore>,
     health: watch::Receiver<Health>,
     last_stream: AtomicU64,
+    revocations: broadcast::Sender<Token>,
+    watched: Mutex<HashMap<Name, Latest>>,
 }
 
 #[derive(Clone)]
@@ -48,8 +61,9 @@ impl Locks {
     pub fn new(voters: Vec<String>) -> (Self, impl Future<Output = ()> + Send) {
         let (inbox, messages) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(INBOX_CALLS));
-        let (driver, health) = Driver::new(voters, messages, room.clone());
-        (Self(Arc::new(Shared { inbox, room, health, last_stream: AtomicU64::new(0) })), driver.run())
+        let (revocations, (last_stream, watched)) = (broadcast::Sender::new(64), Default::default());
+        let (driver, health) = Driver::new(voters, messages, room.clone(), revocations.clone());
+        (Self(Arc::new(Shared { inbox, room, health, last_stream, revocations, watched })), driver.run())
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {
@@ -76,16 +90,78 @@ impl Locks {
     pub async fn call(&self, call: Call) -> Result<Outcome, Error> {
         self.make_room(1).await;
         let (sender, receiver) = oneshot::channel();
-        let acquiring = if let Call::Acquire(acquire) = &call { Some(acquire.name.clone()) } else { None };
-        let mut awaited = Awaited { locks: self, stream: self.next_stream(), acquiring, receiver };
+        let is_acquiring = matches!(call, Call::Acquire(_));
+        let mut awaited = Awaited { locks: self, stream: self.next_stream(), is_acquiring, receiver };
         self.send(Message::Call(awaited.stream, call, sender));
         let outcome = (&mut awaited.receiver).await;
-        awaited.acquiring = None;
+        awaited.is_acquiring = false;
         match outcome {
             Ok(Outcome::Failed(error)) => Err(error),
             Ok(outcome) => Ok(outcome),
             Err(_) => Err(Error::Stopping),
         }
+    }
+
+    pub async fn inspect(&self, name: &str) -> Result<Lock, Error> {
+        match self.call(Call::Inspect { name: checked_name(name)? }).await? {
+            Outcome::Lock(lock) => Ok(*lock),
+            other => other.unexpected(),
+        }
+    }
+
+    pub async fn is_current(&self, name: &str, token: u64) -> Result<bool, Error> {
+        match self.call(Call::Check { name: checked_name(name)?, token: Token(token) }).await? {
+            Outcome::Checked { is_current } => Ok(is_current),
+            other => other.unexpected(),
+        }
+    }
+
+    /// Returns once the node is stopping.
+    pub(super) async fn stopping(&self) -> Error {
+        let _ = self.health().wait_for(|health| health.problem == Some(Problem::Stopping)).await;
+        Error::Stopping
+    }
+
+    /// Returns whose leases it has revoked. `by` is the asker's own label, and `from` its address, for the log.
+    pub async fn revoke(
+        &self,
+        name: &str,
+        at_once: bool,
+        only: Option<u64>,
+        by: &str,
+        from: Option<SocketAddr>,
+    ) -> Result<Vec<Holder>, Error> {
+        let (call, by) = (
+            Call::Revoke { name: checked_name(name)?, at_once, only: only.map(Token) },
+            bounded("`by`", by, MAX_OWNER_BYTES)?,
+        );
+        let (locks, name, from) = (self.clone(), name.to_owned(), from.map(|from| from.to_string()));
+        // It is logged although the asker hangs up, and although it fails: a minority may have done it.
+        let revoking = tokio::spawn(async move {
+            let outcome = locks.call(call).await.map(|outcome| match outcome {
+                Outcome::Revoked(holders) => holders.into_iter().take(Lock::MOST_SHOWN).collect(),
+                other => other.unexpected(),
+            });
+            let shown = |holders: &Vec<Holder>| {
+                holders.iter().take(8).map(|it| (it.owner.clone(), it.lease.token.0)).collect::<Vec<_>>()
+            };
+            tracing::warn!(?name, now = at_once, ?by, from, holders = ?outcome.as_ref().map(shown), "a lock is revoked");
+            outcome
+        });
+        revoking.await.unwrap_or(Err(Error::Stopping))
+    }
+
+    /// The tokens of leases as they are revoked.
+    pub(super) fn revocations(&self) -> broadcast::Receiver<Token> {
+        self.0.revocations.subscribe()
+    }
+
+    pub(super) fn discard(&self, names: Names, lease: Lease) {
+        self.send(Message::Discard(names, lease));
+    }
+
+    pub(super) fn watched(&self) -> MutexGuard<'_, HashMap<Name, Latest>> {
+        self.0.watched.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Opens a stream of calls. A node that has never reached a majority cannot say whose it is, and refuses.
@@ -111,7 +187,7 @@ impl Locks {
     }
 
     /// Once the driver has stopped, the message's senders are dropped, which tells its caller.
-    fn send(&self, message: Message) {
+    pub(super) fn send(&self, message: Message) {
         let _ = self.0.inbox.send(message);
     }
 }
@@ -120,16 +196,18 @@ impl Locks {
 struct Awaited<'a> {
     locks: &'a Locks,
     stream: StreamId,
-    acquiring: Option<Name>,
+    is_acquiring: bool,
     receiver: oneshot::Receiver<Outcome>,
 }
 
 impl Drop for Awaited<'_> {
     fn drop(&mut self) {
-        let Some(name) = self.acquiring.take() else { return };
+        if !self.is_acquiring {
+            return;
+        }
         self.receiver.close();
         self.locks.send(match self.receiver.try_recv() {
-            Ok(Outcome::Granted(grant)) => Message::Discard(name, grant.lease),
+            Ok(Outcome::Granted(grant)) => Message::Discard(grant.names, grant.lease),
             _ => Message::Close(self.stream),
         });
     }

@@ -6,11 +6,14 @@ mod call;
 mod driver;
 mod handle;
 mod health;
+mod holding;
 mod machine;
 mod text;
+mod watching;
 
-pub use call::{Acquire, Call, Error, Grant, Holder, Listing, Lock, Outcome};
+pub use call::{Acquire, Call, Error, Grant, Holder, Listing, Lock, Outcome, Terms};
 pub use handle::{Delivery, Locks, Session};
 pub use health::{Health, Problem, VoterHealth};
+pub use holding::{Holding, Told, Word};
 pub use machine::{Caller, Coordinator, Now, StreamId};
 pub use text::{cursor_text, lease_text, millis};

@@ -4,25 +4,49 @@
 
 use std::time::Duration;
 
-use lockd_store::voter::{AttemptId, Lease, LeaseId, Token};
+use lockd_store::voter::{AttemptId, Lease, LeaseId, Mode, Names, Token};
 use uuid::{Uuid, Version};
 
 use super::Error;
 
-pub fn lease_text(lease: Lease) -> String {
+/// What a lease has beyond its 32 bytes, unless it is exclusive and of one name: its mode, and a digest of its names.
+/// Without that, a caller who forgot some names could renew the rest, and believe that it held them all.
+fn particulars(names: &Names, mode: Mode) -> Vec<u8> {
+    if mode == Mode::Exclusive && names.more().is_empty() {
+        return Vec::new();
+    }
+    let mut bytes = postcard::to_stdvec(&mode).expect("a mode is plain data");
+    if !names.more().is_empty() {
+        let names = postcard::to_stdvec(names).expect("names are plain data");
+        bytes.extend(&sha1_smol::Sha1::from(names).digest().bytes()[..8]);
+    }
+    bytes
+}
+
+pub fn lease_text(names: &Names, lease: Lease) -> String {
     let proof = u128::from(lease.attempt.0) << 64 | u128::from(lease.token.0);
-    const_hex::encode([u128::from(lease.id).to_be_bytes(), proof.to_be_bytes()].as_flattened())
+    let text = const_hex::encode([u128::from(lease.id).to_be_bytes(), proof.to_be_bytes()].as_flattened());
+    let more = particulars(names, lease.mode);
+    if more.is_empty() { text } else { text + &const_hex::encode(more) }
 }
 
 /// A made-up lease could name the vote that a voter keeps for an unknown holder, whose id is zero.
-pub fn lease(text: &str) -> Result<Lease, Error> {
-    let mut halves = [[0; 16]; 2];
-    let decoded = const_hex::decode_to_slice(text, halves.as_flattened_mut());
-    let [id, proof] = halves.map(u128::from_be_bytes);
-    let id = decoded.ok().and_then(|()| if_random(Uuid::from_u128(id))).ok_or_else(|| {
-        Error::Invalid("the lease is not one that lockd gave; pass the `lease` of the grant unchanged".into())
-    })?;
-    Ok(Lease { id, attempt: AttemptId((proof >> 64) as u64), token: Token(proof as u64) })
+pub fn lease(text: &str, names: &Names) -> Result<Lease, Error> {
+    let read = || {
+        let ((head, more), mut halves) = (text.split_at_checked(64)?, [[0; 16]; 2]);
+        const_hex::decode_to_slice(head, halves.as_flattened_mut()).ok()?;
+        let [id, proof] = halves.map(u128::from_be_bytes);
+        let more = if more.is_empty() { Vec::new() } else { const_hex::decode(more).ok()? };
+        let mode = if more.is_empty() { Mode::Exclusive } else { postcard::from_bytes(&more).ok()? };
+        let (attempt, token) = (AttemptId((proof >> 64) as u64), Token(proof as u64));
+        Some((Lease { id: if_random(Uuid::from_u128(id))?, attempt, token, mode }, more))
+    };
+    let cause = match read() {
+        Some((lease, more)) if more.iter().eq(&particulars(names, lease.mode)) => return Ok(lease),
+        Some(_) => "the lease is for other names; pass the same name and `also` as to the acquire",
+        None => "the lease is not one that lockd gave; pass the `lease` of the grant unchanged",
+    };
+    Err(Error::Invalid(cause.into()))
 }
 
 /// Two callers with one id would both get the lock, so ids that are plainly not random are refused.

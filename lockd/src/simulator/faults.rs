@@ -4,7 +4,7 @@ use lockd_store::voter::Status;
 
 use super::{
     voters::Crash,
-    world::{Event, Host, MS, Time, World},
+    world::{Event, Extra, Host, MS, Time, World},
 };
 
 impl World {
@@ -23,6 +23,10 @@ impl World {
             self.run_for(quiet);
             let (voter, node) =
                 (self.random.usize(..self.voters.len()), self.random.usize(..self.nodes.len()));
+            if let Extra::Revocations { at_once } = self.extra {
+                self.checker.is_forced = at_once;
+                self.after(quiet, Host::Node(node), Event::Revoke { name: "a", at_once });
+            }
             match self.random.u8(..16) {
                 0 => self.restart_voter(voter, Crash::Process),
                 1..=3 => self.restart_voter(voter, Crash::Power),

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lockd_proto::v1::Replies;
-use lockd_store::voter::SessionId;
+use lockd_store::voter::{Mode, SessionId};
 
 use super::world::{Clock, Event, Host, MS, World};
 use crate::{
     grpc::messages,
-    locks::{Caller, Coordinator, Delivery, Now, StreamId},
+    locks::{Call, Caller, Coordinator, Delivery, Now, Outcome, StreamId},
 };
 
 const HOUR: u64 = 3_600_000 * MS;
@@ -120,6 +120,10 @@ impl World {
                     coordinator.call(now, caller, messages::call(&request).unwrap());
                 }
             }
+            Event::Revoke { name, at_once } => {
+                let caller = Caller { stream: StreamId(u64::MAX), id: self.now };
+                coordinator.call(now, caller, Call::Revoke { name: name.into(), at_once, only: None });
+            }
             Event::Requests { stream, .. } => self.tell_client(stream, Event::Close { stream }),
             Event::Close { stream } => {
                 node.streams.remove(&stream);
@@ -143,10 +147,17 @@ impl World {
             }
         }
         let mut deliveries: BTreeMap<usize, Delivery> = BTreeMap::new();
-        for &stream in self.nodes[index].streams.iter().filter(|_| output.voter_returned) {
-            deliveries.entry(stream).or_default().voter_returned = true;
+        for &stream in
+            self.nodes[index].streams.iter().filter(|_| output.voter_returned || !output.revoked.is_empty())
+        {
+            let (voter_returned, revoked) = (output.voter_returned, output.revoked.clone());
+            deliveries.insert(stream, Delivery { outcomes: Vec::new(), voter_returned, revoked });
         }
         for (caller, outcome) in output.outcomes {
+            if let Outcome::Revoked(holders) = &outcome {
+                let exclusive = holders.iter().filter(|it| it.is_certain && it.lease.mode == Mode::Exclusive);
+                exclusive.for_each(|holder| self.checker.note_revoked("a", holder.lease.token.0));
+            }
             deliveries.entry(caller.stream.0 as usize).or_default().outcomes.push((caller.id, outcome));
         }
         for (stream, delivery) in deliveries {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cache_sdk::Mode;
 use lockd_proto::v1::{Replies, Requests};
 use lockd_store::voter::{self, LeaseId, Request, SessionId};
 
@@ -46,16 +47,32 @@ pub enum Event {
     Close {
         stream: usize,
     },
+    /// An operator's call to a node.
+    Revoke {
+        name: &'static str,
+        at_once: bool,
+    },
     /// A client's next move, unless it has planned another since.
     Step {
         plan: u64,
     },
 }
 
+/// What else a run's storm has. They are kept apart, since each lifts a promise of the other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extra {
+    Nothing,
+    MinimumHolds,
+    Revocations { at_once: bool },
+}
+
 pub struct World {
     pub now: Time,
     pub random: fastrand::Rng,
-    pub names: &'static [&'static str],
+    /// What jobs are drawn from.
+    pub names: &'static [&'static [&'static str]],
+    pub modes: &'static [Mode],
+    pub extra: Extra,
     pub voters: Vec<VoterHost>,
     pub nodes: Vec<Node>,
     pub clients: Vec<Client>,
@@ -75,7 +92,22 @@ impl World {
         let (voters, nodes) = ([1, 3, 3, 3, 3, 3, 3, 5][random.usize(..8)], random.usize(2..=3));
         let mut world = Self {
             now: 0,
-            names: if random.u8(..4) == 0 { &["a", "b"] } else { &["a"] },
+            names: match random.u8(..8) {
+                0 => &[&["a"], &["b"]],
+                1 | 2 => &[&["a"], &["b"], &["a", "b"], &["b", "a"], &["c", "b"]],
+                _ => &[&["a"]],
+            },
+            modes: match random.u8(..8) {
+                0 | 1 => &[Mode::Shared, Mode::Shared, Mode::Exclusive],
+                2 | 3 => &[Mode::Permit(2)],
+                4 => &[Mode::Exclusive, Mode::Shared, Mode::Permit(1), Mode::Permit(2), Mode::Permit(3)],
+                _ => &[Mode::Exclusive],
+            },
+            extra: match random.u8(..8) {
+                0 => Extra::MinimumHolds,
+                choice @ 1..=2 => Extra::Revocations { at_once: choice == 2 },
+                _ => Extra::Nothing,
+            },
             voters: (0..voters).map(|_| VoterHost::new(&mut random)).collect(),
             nodes: (0..nodes).map(|_| Node::new(voters, &mut random)).collect(),
             clients: (0..random.usize(3..=6)).map(|_| Client::new(nodes, &mut random)).collect(),

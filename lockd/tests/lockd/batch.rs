@@ -92,9 +92,11 @@ async fn a_stream_names_its_deployment_answers_pings_and_carries_a_whole_lease()
     assert!(
         matches!(batch.call(2, rival).await, Outcome::Held(held) if held.holders[0].token == granted.token)
     );
-    let renew = Call::Renew(RenewRequest { name: "job".into(), lease: granted.lease.clone() });
+    let renew =
+        Call::Renew(RenewRequest { name: "job".into(), also: Vec::new(), lease: granted.lease.clone() });
     assert!(matches!(batch.call(3, renew.clone()).await, Outcome::Renewed(_)));
-    let release = Call::Release(ReleaseRequest { name: "job".into(), lease: granted.lease });
+    let release =
+        Call::Release(ReleaseRequest { name: "job".into(), also: Vec::new(), lease: granted.lease });
     assert!(matches!(batch.call(4, release).await, Outcome::Released(_)));
     assert!(matches!(batch.call(5, renew).await, Outcome::Lost(_)));
 }
@@ -160,7 +162,8 @@ async fn abandoning_a_lease_id_frees_what_it_won_on_another_node() {
     let lease_id = Uuid::new_v4().to_string();
     let acquire = Call::Acquire(AcquireRequest { lease_id: lease_id.clone(), ..request("job", "") });
     let Outcome::Granted(granted) = first.call(1, acquire).await else { panic!("not granted") };
-    let abandon = Call::Abandon(AbandonRequest { name: "job".into(), lease_id, acquire_id: None });
+    let abandon =
+        Call::Abandon(AbandonRequest { name: "job".into(), also: Vec::new(), lease_id, acquire_id: None });
     assert!(matches!(second.call(1, abandon).await, Outcome::Released(_)));
     assert!(Http(cluster.http(2)).take("job").await.token > granted.token);
 }

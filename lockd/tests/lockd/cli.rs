@@ -265,3 +265,37 @@ async fn status_shows_each_voter_and_fails_without_a_majority() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_cron_job_that_five_hosts_fire_at_different_times_runs_once_and_all_exit_with_0() {
+    let bench = Bench::start().await;
+    for _ in 0..2 {
+        for mut host in [(); 5].map(|()| bench.run(&["--hold-at-least", "10m"], "echo ran >> events")) {
+            assert_eq!((host.exit().await.code(), host.log()), (Some(0), String::new()));
+        }
+    }
+    assert_eq!(bench.events(), "ran\n");
+    assert!(bench.lockd(&["locks"]).await.1.contains("minimum hold"));
+    assert!(bench.lockd(&["revoke", "job"]).await.1.contains("REVOKED"));
+    assert_eq!(bench.run(&["--wait", "0s"], "true").exit().await.code(), Some(0));
+}
+
+#[tokio::test]
+async fn jobs_share_a_lock_or_its_permits_and_a_revocation_ends_them() {
+    let bench = Bench::start().await;
+    let watch = bench.spawn(bench.command(LOCKD).args(["watch", "job", "--json"]));
+    for (flags, third) in [(&["--shared"][..], 0), (&["--permits", "2"], 75)] {
+        let jobs = [(); 2].map(|()| bench.run(flags, "sleep 60"));
+        eventually("both hold", async || bench.client.inspect("job").await.unwrap().holders.len() == 2).await;
+        assert_eq!(bench.run(&[flags, &["--wait", "0s"]].concat(), "true").exit().await.code(), Some(third));
+        eventually("it is seen", async || watch.log().contains(&flags[0][2..])).await;
+        assert_eq!(bench.lockd(&["revoke", "job", "--json"]).await.0, Some(0));
+        for mut job in jobs {
+            assert!(job.exit().await.code() == Some(76) && job.log().contains("revoked"), "{}", job.log());
+        }
+        eventually("they have let go", async || {
+            bench.client.inspect("job").await.unwrap().holders.is_empty()
+        })
+        .await;
+    }
+}

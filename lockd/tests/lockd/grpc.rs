@@ -33,13 +33,13 @@ async fn take(mut stub: Stub, request: AcquireRequest) -> Granted {
 }
 
 async fn renew(mut stub: Stub, name: &str, granted: &Granted) -> renew_reply::Outcome {
-    let request = RenewRequest { name: name.into(), lease: granted.lease.clone() };
+    let request = RenewRequest { name: name.into(), also: Vec::new(), lease: granted.lease.clone() };
     stub.renew(request).await.unwrap().into_inner().outcome.unwrap()
 }
 
 /// Says whether the lease was still held.
 async fn release(mut stub: Stub, name: &str, granted: &Granted) -> bool {
-    let request = ReleaseRequest { name: name.into(), lease: granted.lease.clone() };
+    let request = ReleaseRequest { name: name.into(), also: Vec::new(), lease: granted.lease.clone() };
     let outcome = stub.release(request).await.unwrap().into_inner().outcome.unwrap();
     matches!(outcome, release_reply::Outcome::Released(_))
 }
@@ -132,7 +132,9 @@ async fn bad_input_is_an_invalid_argument_that_names_the_cause() {
         assert_invalid(stub.acquire(bad).await.unwrap_err(), cause);
     }
     assert_invalid(
-        stub.renew(RenewRequest { name: "job".into(), lease: "é".into() }).await.unwrap_err(),
+        stub.renew(RenewRequest { name: "job".into(), also: Vec::new(), lease: "é".into() })
+            .await
+            .unwrap_err(),
         "lease",
     );
     assert_invalid(stub.release(ReleaseRequest::default()).await.unwrap_err(), "name is empty");

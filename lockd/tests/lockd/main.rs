@@ -6,6 +6,7 @@ mod api;
 mod batch;
 mod cache;
 mod cli;
+mod family;
 mod faults;
 mod grpc;
 mod http;

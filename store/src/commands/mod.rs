@@ -6,6 +6,7 @@ mod connection;
 mod databases;
 mod dialect;
 mod dump;
+mod fenced;
 mod functions;
 mod geo;
 mod hashes;
@@ -65,6 +66,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("stream", streams::COMMANDS),
     ("set", sets::COMMANDS),
     ("sorted-set", sorted_sets::COMMANDS),
+    ("string", fenced::COMMANDS),
     ("string", lcs::COMMANDS),
     ("string", strings::COMMANDS),
     ("transactions", transactions::COMMANDS),

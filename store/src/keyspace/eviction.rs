@@ -7,6 +7,10 @@ use crate::collections::Item;
 
 /// The best candidates of earlier samples are kept, which comes close to a true order.
 const POOL: usize = 16;
+/// A key that begins with this has the token of a fenced key, and is never evicted.
+pub const FENCE_PREFIX: &[u8] = b"__fence__:";
+/// After so many samples with only such keys, there is taken to be nothing else.
+const MOST_FRUITLESS: usize = 64;
 /// One call evicts for this long at most.
 const SLICE: Duration = Duration::from_millis(1);
 
@@ -80,6 +84,14 @@ pub enum Room {
     None,
 }
 
+enum Sampled {
+    /// Expired keys have gone instead.
+    Expired,
+    /// It has met only keys that are never evicted.
+    Fences,
+    Other,
+}
+
 struct Candidate {
     /// The highest goes first.
     rank: u64,
@@ -122,15 +134,17 @@ impl Keyspace {
         if policy == Policy::NoEviction || total == 0 {
             return false;
         }
-        loop {
+        let mut fruitless = 0;
+        while fruitless < MOST_FRUITLESS {
             let mut pick = fastrand::usize(..total);
             let db = self
                 .dbs
                 .iter()
                 .position(|db| pick.checked_sub(candidates(db)).map(|rest| pick = rest).is_none());
-            if self.within(db.unwrap_or(0), Self::sample) {
-                // Expired keys went instead.
-                return true;
+            match self.within(db.unwrap_or(0), Self::sample) {
+                Sampled::Expired => return true,
+                Sampled::Fences => fruitless += 1,
+                Sampled::Other => {}
             }
             while let Some(Candidate { db, key, clock, .. }) = self.pool.0.pop() {
                 let entries = &self.dbs[db].entries;
@@ -144,23 +158,25 @@ impl Keyspace {
                 }
             }
         }
+        false
     }
 
-    /// Adds some of the selected database's keys to the pool, or says that it removed expired ones instead.
-    fn sample(&mut self) -> bool {
+    /// Adds some of the selected database's keys to the pool.
+    fn sample(&mut self) -> Sampled {
         let Eviction { policy, samples, .. } = self.eviction;
         let entries = &self.dbs[self.selected].entries;
         // Neighbours in a table are as random as any keys, and cheaper to reach.
         let (first, tables) = (entries.random_table(), entries.tables());
         let may_have_some = |table: &usize| policy.takes_any_key() || entries.floor(*table) < Millis::MAX;
-        let Some(table) = (first..tables).chain(0..first).find(may_have_some) else { return false };
+        let Some(table) = (first..tables).chain(0..first).find(may_have_some) else { return Sampled::Other };
         let is_random = matches!(policy, Policy::VolatileRandom | Policy::AllKeysRandom);
         let eligible = entries
             .table_from_anywhere(table)
             .filter(|entry| policy.takes_any_key() || entry.deadline().is_some());
         let (mut found, mut expired) = (false, None);
+        let eligible =
+            eligible.inspect(|_| found = true).filter(|entry| !entry.key().starts_with(FENCE_PREFIX));
         for entry in eligible.take(if is_random { 1 } else { 2 * samples }) {
-            found = true;
             if entry.has_expired(self.now) {
                 expired = Some(entry.key().to_vec());
                 break;
@@ -174,7 +190,11 @@ impl Keyspace {
             None if !found => self.sweep_table(table),
             None => {}
         }
-        self.counts.expired > before
+        match () {
+            () if self.counts.expired > before => Sampled::Expired,
+            () if found && self.pool.0.is_empty() => Sampled::Fences,
+            () => Sampled::Other,
+        }
     }
 }
 

@@ -25,7 +25,7 @@ pub use self::{
     edit::Edit,
     effects::{Class, Effects, Event},
     entry::{Entry, Millis},
-    eviction::{Eviction, Policy, Room},
+    eviction::{Eviction, FENCE_PREFIX, Policy, Room},
     expiry::Expiry,
     loading::{Filling, Repeated},
     pending::Batch,

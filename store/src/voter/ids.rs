@@ -4,6 +4,8 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::Mode;
+
 /// The name of a lock.
 pub type Name = smol_str::SmolStr;
 
@@ -60,6 +62,11 @@ impl fmt::Display for DeploymentId {
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LeaseId(#[serde(with = "postcard::fixint::le")] u64, #[serde(with = "postcard::fixint::le")] u64);
 
+impl LeaseId {
+    pub(super) const MIN: Self = Self(0, 0);
+    pub(super) const MAX: Self = Self(u64::MAX, u64::MAX);
+}
+
 impl From<u128> for LeaseId {
     fn from(id: u128) -> Self {
         Self((id >> 64) as u64, id as u64)
@@ -88,6 +95,8 @@ pub struct Lease {
     pub attempt: AttemptId,
     /// The token that it proposed.
     pub token: Token,
+    /// How it holds its names.
+    pub mode: Mode,
 }
 
 /// How long a vote lasts without a renewal.

@@ -9,8 +9,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AttemptId, CacheId, CoordinatorId, DeploymentId, Lease, LeaseId, Name, Owner, Roster, RoundId, Ticket,
-    Token, Ttl, View, VoterId,
+    AttemptId, CacheId, CoordinatorId, DeploymentId, Lease, LeaseId, Mode, Name, Names, Owner, Roster,
+    RoundId, Standing, Ticket, Token, Ttl, View, VoterId,
 };
 
 /// A batch from a coordinator.
@@ -30,21 +30,67 @@ pub enum Op {
     /// Answered with [`Event::Answer`].
     Ask(RoundId, Question),
     /// Removes the vote of an attempt that can no longer win.
-    Undo { name: Name, attempt: AttemptId },
-    /// Installs a vote of a lease that was just renewed, unless the mark has moved from `mark`.
-    Repair { ballot: Ballot, mark: Token },
-    /// Joins a queue, for as long as this session lasts.
-    Wait { name: Name, lease: LeaseId, ticket: Ticket, owner: Owner },
-    /// Leaves a queue.
-    Leave { name: Name, lease: LeaseId, ticket: Ticket },
+    Undo {
+        names: Names,
+        attempt: AttemptId,
+    },
+    /// Installs a vote of a lease that was just renewed, unless the witness of [`Answer::Lacking`] has moved.
+    Repair {
+        ballot: Ballot,
+        witness: u64,
+    },
+    /// Joins the queue of each name, for as long as this session lasts.
+    Wait {
+        waiter: Waiter,
+        lease: LeaseId,
+        ticket: Ticket,
+    },
+    /// Leaves them, by the first name.
+    Leave {
+        name: Name,
+        lease: LeaseId,
+        ticket: Ticket,
+    },
+    /// Asks for [`Event::Changed`], for as long as this session lasts.
+    Watch(Name),
+    Unwatch(Name),
+}
+
+impl Op {
+    /// The names beyond the first, which can make it long.
+    pub fn more_names(&self) -> &[Name] {
+        match self {
+            Self::Undo { names, .. }
+            | Self::Repair { ballot: Ballot { names, .. }, .. }
+            | Self::Wait { waiter: Waiter { names, .. }, .. }
+            | Self::Ask(
+                _,
+                Question::Vote { ballot: Ballot { names, .. }, .. }
+                | Question::Renew { names, .. }
+                | Question::Release { names, .. }
+                | Question::Abandon { names, .. },
+            ) => names.more(),
+            _ => &[],
+        }
+    }
+}
+
+/// What a waiter waits for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Waiter {
+    pub names: Names,
+    pub mode: Mode,
+    pub owner: Owner,
 }
 
 /// What a vote is for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ballot {
-    pub name: Name,
+    pub names: Names,
     pub lease: Lease,
     pub ttl: Ttl,
+    /// For so long no release frees the names.
+    pub hold: Duration,
     pub owner: Owner,
 }
 
@@ -53,11 +99,15 @@ pub enum Question {
     /// Asks for a vote. With a ticket, only waiters before that ticket stand in the way.
     Vote { ballot: Ballot, ticket: Option<Ticket> },
     /// Gives a live vote of this very attempt its full TTL again.
-    Renew { name: Name, lease: Lease },
+    Renew { names: Names, lease: Lease },
     /// Removes the lease id's votes up to this token.
-    Release { name: Name, lease: Lease },
+    Release { names: Names, lease: Lease },
     /// Removes all votes of the lease id, and refuses it from now on.
-    Abandon { name: Name, lease: LeaseId },
+    Abandon { names: Names, lease: LeaseId },
+    /// Stops the renewals of these attempts, or with `at_once` removes their votes.
+    Revoke { name: Name, leases: Vec<Lease>, at_once: bool },
+    /// Asks whether a live vote has this token.
+    Check { name: Name, token: Token },
     /// Lists up to `most` names that begin with `prefix`, after the name `after`.
     List { prefix: Name, after: Option<Name>, most: u32 },
     /// Adds another member's votes and mark to a voter that is joining.
@@ -71,13 +121,18 @@ pub enum Question {
 pub enum Event {
     Status(Box<Status>),
     Answer(RoundId, Answer),
-    /// This waiter would get a vote now, with a token above `mark`.
+    /// This waiter would get a vote now in this mode, with a token above `mark`.
     Wake {
         name: Name,
         lease: LeaseId,
         ticket: Ticket,
+        mode: Mode,
         mark: Token,
     },
+    /// The votes or the waiters of a watched name may have changed.
+    Changed(Name),
+    /// The leases with these tokens have been revoked, which their holders learn by renewing.
+    Revoked(Vec<Token>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,10 +141,12 @@ pub enum Answer {
     Yes,
     /// There was nothing to release, or the lease id is abandoned.
     No,
-    /// Another lease has the vote. `last_ticket` is the highest in the queue.
+    /// Another lease has the vote. `last_ticket` is the highest in the queue. A permit would get the vote
+    /// under the number `free`.
     Held {
         rival: VoteInfo,
         last_ticket: Ticket,
+        free: Option<u16>,
     },
     /// The name is free, but an earlier waiter is queued.
     Queued {
@@ -101,11 +158,14 @@ pub enum Answer {
     },
     Renewed {
         ttl: Ttl,
+        hold: Duration,
         owner: Owner,
     },
-    /// The vote to renew is not here, and no rival's is either.
+    /// The vote to renew has been revoked.
+    Revoked,
+    /// The vote to renew is not here, and no rival's is either. `witness` grows with each rival's vote.
     Lacking {
-        mark: Token,
+        witness: u64,
     },
     Page(Box<Page>),
     /// The voter has another roster, or is still joining.
@@ -119,6 +179,9 @@ pub struct VoteInfo {
     pub owner: Owner,
     pub ttl: Ttl,
     pub left: Duration,
+    /// What is left of its minimum hold.
+    pub hold: Duration,
+    pub standing: Standing,
 }
 
 /// Consecutive names of one voter.

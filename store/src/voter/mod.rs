@@ -4,9 +4,13 @@
 //! [`Voter`] is the state machine, with no I/O; `driver` gives it a thread, sockets and a journal.
 
 pub(crate) mod driver;
+mod holders;
 mod ids;
 mod machine;
+mod marks;
 mod message;
+mod mode;
+mod names;
 mod queue;
 mod record;
 mod roster;
@@ -22,7 +26,10 @@ pub use ids::{
     Token, Ttl, VoterId,
 };
 pub use machine::{Output, Voter};
-pub use message::{Answer, Ballot, Event, Listed, Op, Page, Question, Request, Status, VoteInfo};
+pub use message::{Answer, Ballot, Event, Listed, Op, Page, Question, Request, Status, VoteInfo, Waiter};
+pub use mode::{MOST_HOLDERS, Mode};
+pub use names::Names;
+pub use record::Standing;
 pub use roster::{Roster, Seat, View, majority};
 pub use state::{Snapshot, State};
 pub use wire::{CoordinatorWire, EncodedOps, PROTOCOL_VERSION};

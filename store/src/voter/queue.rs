@@ -6,7 +6,7 @@ use std::{
     ops::Bound,
 };
 
-use super::{AttemptId, LeaseId, Name, Owner, SessionId, Ticket};
+use super::{AttemptId, LeaseId, Mode, Name, Names, Owner, SessionId, Ticket};
 
 /// Orders the waiters of a name: by ticket, with ties broken by lease id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,7 +16,10 @@ pub struct Place {
     pub session: SessionId,
 }
 
+#[derive(Clone)]
 pub struct Waiter {
+    pub names: Names,
+    pub mode: Mode,
     pub owner: Owner,
     /// The last attempt of this waiter that got the vote. While that vote lives, it needs no waking.
     pub voted: Option<AttemptId>,
@@ -50,21 +53,33 @@ impl Queues {
         self.queues.range::<str, _>((start, Bound::Unbounded)).map(|(name, _)| name)
     }
 
-    pub fn join(&mut self, name: Name, place: Place, owner: Owner) {
-        let queue = self.queues.entry(name).or_default();
-        if queue.by_lease.insert((place.lease, place.ticket, place.session)) {
-            queue.order.insert(place, Waiter { owner, voted: None });
-            self.waiters += 1;
+    pub fn join(&mut self, place: Place, super::Waiter { names, mode, owner }: super::Waiter) {
+        let waiter = Waiter { names, mode, owner, voted: None };
+        for name in waiter.names.iter() {
+            let queue = self.queues.entry(name.clone()).or_default();
+            if queue.by_lease.insert((place.lease, place.ticket, place.session)) {
+                queue.order.insert(place, waiter.clone());
+                self.waiters += 1;
+            }
         }
     }
 
-    pub fn leave(&mut self, name: &str, place: Place) {
-        let Some(queue) = self.queues.get_mut(name) else { return };
+    /// Returns the names whose queues it has left.
+    pub fn leave(&mut self, first: &str, place: Place) -> Option<Names> {
+        let names = self.leave_one(first, place)?.names;
+        names.more().iter().for_each(|name| drop(self.leave_one(name, place)));
+        Some(names)
+    }
+
+    fn leave_one(&mut self, name: &str, place: Place) -> Option<Waiter> {
+        let queue = self.queues.get_mut(name)?;
+        let waiter = queue.order.remove(&place)?;
         queue.by_lease.remove(&(place.lease, place.ticket, place.session));
-        self.waiters -= usize::from(queue.order.remove(&place).is_some());
+        self.waiters -= 1;
         if queue.order.is_empty() {
             self.queues.remove(name);
         }
+        Some(waiter)
     }
 
     pub fn end_session(&mut self, session: SessionId) {
@@ -77,9 +92,11 @@ impl Queues {
         self.waiters = self.queues.values().map(|queue| queue.order.len()).sum();
     }
 
-    pub fn note_vote(&mut self, name: &str, place: Place, attempt: AttemptId) {
-        if let Some(waiter) = self.queues.get_mut(name).and_then(|queue| queue.order.get_mut(&place)) {
-            waiter.voted = Some(attempt);
+    pub fn note_vote(&mut self, names: &Names, place: Place, attempt: AttemptId) {
+        for name in names.iter() {
+            if let Some(waiter) = self.queues.get_mut(name).and_then(|queue| queue.order.get_mut(&place)) {
+                waiter.voted = Some(attempt);
+            }
         }
     }
 
@@ -98,8 +115,8 @@ impl Queues {
         })
     }
 
-    pub fn last_ticket(&self, name: &str) -> Ticket {
-        let last = self.queues.get(name).and_then(|queue| queue.order.last_key_value());
-        last.map_or(Ticket(0), |(place, _)| place.ticket)
+    pub fn last_ticket(&self, names: &Names) -> Ticket {
+        let last = |name: &Name| Some(self.queues.get(name)?.order.last_key_value()?.0.ticket);
+        names.iter().filter_map(last).max().unwrap_or_default()
     }
 }

@@ -1,48 +1,28 @@
 //! What a voter must remember. It changes only by records, so a replay rebuilds it exactly.
 
-use std::{collections::BTreeMap, hash::BuildHasher, mem, ops::Bound};
+use std::{collections::BTreeMap, mem, ops::Bound, time::Duration};
 
 use super::{
-    AttemptId, Lease, LeaseId, Name, Owner, Token,
+    AttemptId, Lease, LeaseId, Mode, Name, Names, Owner, Token,
+    holders::Holders,
+    marks::Marks,
     record::{Cover, Identity, Record, Vote},
     votes::Votes,
 };
 use crate::clock::{BootId, Moment};
 
-/// Names share this many marks, so that a released name costs no memory. Sharing only makes a token fail
-/// that could have passed.
-const SLOTS: usize = 16_384;
-
 /// The durable part of a voter.
+#[derive(Default)]
 pub struct State {
     pub(super) identity: Option<Identity>,
     pub(super) boot: Option<BootId>,
     pub(super) votes: Votes,
     pub(super) covers: BTreeMap<Name, Cover>,
-    marks: Vec<Token>,
-    /// No mark is below this.
-    floor: Token,
-    highest: Token,
+    pub(super) marks: Marks,
     /// Consecutive votes mostly have one owner, and then share its text.
     last_owner: Owner,
     /// About the size of a snapshot.
     live_bytes: u64,
-}
-
-impl Default for State {
-    fn default() -> Self {
-        Self {
-            identity: None,
-            boot: None,
-            votes: Votes::default(),
-            covers: BTreeMap::new(),
-            marks: vec![Token(0); SLOTS],
-            floor: Token(0),
-            highest: Token(0),
-            last_owner: Owner::default(),
-            live_bytes: 0,
-        }
-    }
 }
 
 impl State {
@@ -60,10 +40,8 @@ impl State {
         match record {
             Record::Identity(identity) => self.identity = Some(identity),
             Record::Boot { id, now } => self.boot_at(id, now),
-            Record::Mark(mark) => {
-                self.floor = self.floor.max(mark);
-                self.highest = self.highest.max(mark);
-            }
+            Record::Mark(mark) => self.marks.raise_all(mark),
+            Record::PutPlain(name, vote) => self.put(name, vote.into()),
             Record::Put(name, vote) => self.put(name, vote),
             Record::Remove(name, attempt) => self.change(name, attempt, None),
             Record::Cover(name, Some(cover)) => drop(self.covers.insert(name, cover)),
@@ -71,31 +49,34 @@ impl State {
         }
     }
 
-    /// A renewal may have been lost with the page cache, so each vote is treated as renewed just now.
+    /// A renewal may have been lost with the page cache, so each vote is treated as given just now.
     fn boot_at(&mut self, id: BootId, now: Moment) {
         let covers = mem::take(&mut self.covers);
         if self.boot.replace(id.clone()) == Some(id) {
             return;
         }
         self.votes.edit_all(|name, vote| {
-            vote.deadline = now + vote.ttl.duration();
             // It may have had successors.
-            vote.copied |= covers.contains_key(name);
+            let (deadline, copied) = (now + vote.ttl.duration(), vote.copied || covers.contains_key(name));
+            let hold = vote.hold.as_ref().map_or(Duration::ZERO, |hold| hold.span);
+            Vote { deadline, copied, ..vote.clone() }.held_for(now, hold)
         });
         // These stand in for any votes that were given under a cover and lost. No caller can release them: a
         // coordinator takes only random lease ids.
         for (name, Cover { ttl, ceiling }) in covers {
-            let lease = Lease { id: LeaseId::default(), attempt: AttemptId(ceiling.0), token: ceiling };
+            let lease = Lease {
+                id: LeaseId::default(),
+                attempt: AttemptId(ceiling.0),
+                token: ceiling,
+                mode: Mode::Exclusive,
+            };
             let owner = Owner::new_static("(unknown since a power cut)");
-            self.put(name, Vote { lease, deadline: now + ttl.duration(), ttl, copied: true, owner });
+            self.put(name, Vote { copied: true, ..Vote::new(lease, now, ttl, owner) });
         }
     }
 
     fn put(&mut self, name: Name, mut vote: Vote) {
-        let mark = &mut self.marks[slot(&name)];
-        // Mostly the token is the highest yet, and then the mark need not be fetched.
-        *mark = if vote.lease.token > self.highest { vote.lease.token } else { vote.lease.token.max(*mark) };
-        self.highest = self.highest.max(vote.lease.token);
+        self.marks.raise(&name, vote.lease.mode, vote.lease.token);
         if vote.owner != self.last_owner {
             self.last_owner = vote.owner;
         }
@@ -115,19 +96,14 @@ impl State {
         self.live_bytes
     }
 
-    /// No vote on this name has had a greater token.
-    pub(super) fn mark(&self, name: &str) -> Token {
-        self.marks[slot(name)].max(self.floor)
+    /// What a token must pass.
+    pub(super) fn mark(&self, names: &Names, mode: Mode) -> Token {
+        names.iter().map(|name| self.marks.of(name, mode)).max().unwrap_or_default()
     }
 
-    pub(super) fn highest_mark(&self) -> Token {
-        self.highest
+    pub(super) fn witness(&self, names: &Names, mode: Mode) -> u64 {
+        names.iter().fold(0, |sum, name| sum.wrapping_add(self.marks.witness(name, mode)))
     }
-}
-
-/// No file or message depends on this hash: a replay rebuilds the marks.
-fn slot(name: &str) -> usize {
-    foldhash::quality::FixedState::default().hash_one(name) as usize % SLOTS
 }
 
 /// Writes a state out a piece at a time. The pieces, interleaved in order with the records made
@@ -141,13 +117,13 @@ pub struct Snapshot {
 impl Snapshot {
     /// Appends the records of up to `most` more names to `out`, and says whether any are left.
     pub fn write_next(&mut self, state: &State, most: usize, out: &mut Vec<u8>) -> bool {
-        let write = |name: &Name, votes: &[Vote], out: &mut Vec<u8>| {
-            votes.iter().for_each(|vote| Record::Put(name.clone(), vote.clone()).encode(out));
+        let write = |name: &Name, votes: &Holders, out: &mut Vec<u8>| {
+            votes.iter().for_each(|vote| Record::put(name.clone(), vote.clone()).encode(out));
         };
         if self.cursor.is_none() {
             state.identity.iter().for_each(|identity| Record::Identity(identity.clone()).encode(out));
             state.boot.iter().for_each(|id| Record::Boot { id: id.clone(), now: Moment::BOOT }.encode(out));
-            Record::Mark(state.highest).encode(out);
+            Record::Mark(state.marks.highest()).encode(out);
             state
                 .covers
                 .iter()

@@ -24,11 +24,16 @@ fn roster() -> Roster {
 }
 
 fn lease(id: u128, token: u64) -> Lease {
-    Lease { id: id.into(), attempt: AttemptId(token), token: Token(token) }
+    Lease { id: id.into(), attempt: AttemptId(token), token: Token(token), mode: Mode::Exclusive }
+}
+
+fn names(list: &str) -> Names {
+    let mut all: Vec<Name> = list.split(' ').map(Name::from).collect();
+    Names::new(all.remove(0), all)
 }
 
 fn ballot(name: &str, lease: Lease) -> Ballot {
-    Ballot { name: name.into(), lease, ttl: TTL, owner: "test".into() }
+    Ballot { names: names(name), lease, ttl: TTL, hold: Duration::ZERO, owner: "test".into() }
 }
 
 impl Bench {
@@ -69,11 +74,11 @@ impl Bench {
     }
 
     fn renew(&mut self, lease: Lease) -> Answer {
-        self.ask(Question::Renew { name: "a".into(), lease })
+        self.ask(Question::Renew { names: names("a"), lease })
     }
 
     fn release(&mut self, lease: Lease) -> Answer {
-        self.ask(Question::Release { name: "a".into(), lease })
+        self.ask(Question::Release { names: names("a"), lease })
     }
 }
 
@@ -139,7 +144,7 @@ fn a_late_undo_or_release_spares_a_later_attempt_of_the_same_lease() {
     let mut bench = Bench::new();
     bench.vote(lease(1, 10));
     bench.vote(lease(1, 11));
-    bench.send(Op::Undo { name: "a".into(), attempt: AttemptId(10) });
+    bench.send(Op::Undo { names: names("a"), attempt: AttemptId(10) });
     bench.release(lease(1, 10));
     assert!(matches!(bench.renew(lease(1, 11)), Answer::Renewed { .. }));
 }
@@ -149,7 +154,7 @@ fn undoing_a_later_attempt_spares_the_one_that_won() {
     let mut bench = Bench::new();
     bench.vote(lease(1, 10));
     bench.vote(lease(1, 11));
-    bench.send(Op::Undo { name: "a".into(), attempt: AttemptId(11) });
+    bench.send(Op::Undo { names: names("a"), attempt: AttemptId(11) });
     assert!(matches!(bench.vote(lease(2, 12)), Answer::Held { .. }));
 }
 
@@ -166,10 +171,57 @@ fn a_repair_is_synced_and_needs_an_unmoved_mark() {
     let mut bench = Bench::new();
     bench.vote(lease(2, 20));
     bench.release(lease(2, 20));
-    bench.send(Op::Repair { ballot: ballot("a", lease(1, 10)), mark: Token(0) });
-    assert!(matches!(bench.renew(lease(1, 10)), Answer::Lacking { mark: Token(20) }));
-    assert!(bench.send(Op::Repair { ballot: ballot("a", lease(1, 10)), mark: Token(20) }).sync);
+    bench.send(Op::Repair { ballot: ballot("a", lease(1, 10)), witness: 0 });
+    assert!(matches!(bench.renew(lease(1, 10)), Answer::Lacking { witness: 20 }));
+    assert!(bench.send(Op::Repair { ballot: ballot("a", lease(1, 10)), witness: 20 }).sync);
     assert!(matches!(bench.renew(lease(1, 10)), Answer::Renewed { .. }));
+}
+
+#[test]
+fn a_minimum_hold_outlasts_a_release_and_a_reboot_but_not_a_revocation() {
+    let mut bench = Bench::new();
+    bench.ask(Question::Vote {
+        ballot: Ballot { hold: Duration::from_secs(1), ..ballot("a", lease(1, 10)) },
+        ticket: None,
+    });
+    assert!(matches!(bench.release(lease(1, 10)), Answer::Yes));
+    assert!(matches!(bench.renew(lease(1, 10)), Answer::Lacking { .. }));
+    let mut rebooted = Bench::start(bench.journal.clone(), "second", Moment::BOOT);
+    rebooted.pass(999);
+    assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Held { .. }));
+    rebooted.pass(1);
+    assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Yes));
+    bench.ask(Question::Revoke { name: "a".into(), leases: vec![lease(1, 10)], at_once: false });
+    assert!(matches!(bench.vote(lease(2, 11)), Answer::Yes));
+}
+
+#[test]
+fn a_revocation_is_synced_spares_a_successor_and_bars_a_repair() {
+    let revoke = |id, token| {
+        Op::Ask(
+            RoundId(1),
+            Question::Revoke { name: "a".into(), leases: vec![lease(id, token)], at_once: false },
+        )
+    };
+    let mut bench = Bench::new();
+    bench.send(revoke(1, 10));
+    bench.send(Op::Repair { ballot: ballot("a", lease(1, 10)), witness: 0 });
+    assert!(matches!(bench.vote(lease(2, 11)), Answer::Yes));
+    bench.send(revoke(1, 10));
+    assert!(matches!(bench.renew(lease(2, 11)), Answer::Renewed { .. }));
+    assert!(bench.send(revoke(2, 11)).sync);
+    let mut rebooted = Bench::start(bench.journal, "second", Moment::BOOT);
+    assert!(matches!(rebooted.renew(lease(2, 11)), Answer::Revoked));
+    assert!(matches!(rebooted.vote(lease(3, 12)), Answer::Held { .. }));
+}
+
+#[test]
+fn a_retried_permit_is_led_to_the_number_that_it_has() {
+    let permit = |id, token, number| Lease { mode: Mode::Permit { of: 3, number }, ..lease(id, token) };
+    let mut bench = Bench::new();
+    bench.vote(permit(1, 10, 2));
+    assert!(matches!(bench.vote(permit(1, 11, 0)), Answer::Held { free: Some(2), .. }));
+    assert!(matches!(bench.vote(permit(2, 12, 2)), Answer::Held { free: Some(0 | 1), .. }));
 }
 
 #[test]
@@ -201,7 +253,14 @@ fn a_joining_voter_gives_no_vote_and_its_copies_confirm_no_renewal() {
     let mut bench = Bench::start(Vec::new(), "first", Moment::BOOT);
     bench.send(Op::Enlist(roster()));
     assert!(matches!(bench.vote(lease(2, 11)), Answer::Refused));
-    let vote = VoteInfo { lease: lease(1, 10), owner: "".into(), ttl: TTL, left: TTL.duration() };
+    let vote = VoteInfo {
+        lease: lease(1, 10),
+        owner: "".into(),
+        ttl: TTL,
+        left: TTL.duration(),
+        hold: Duration::ZERO,
+        standing: Standing::Live,
+    };
     let names = vec![Listed { name: "a".into(), votes: vec![vote], waiters: Vec::new() }];
     bench.ask(Question::Import(Box::new(Page { names, more: false, mark: Token(10) })));
     bench.ask(Question::Admit(DeploymentId(1)));
@@ -255,5 +314,5 @@ fn an_idle_journal_shrinks_to_its_live_votes_and_keeps_the_marks() {
 
     assert!(fs::metadata(dir.path().join("voter.journal")).unwrap().len() < 500);
     let (_, state) = Storage::open(dir.path()).unwrap();
-    assert_eq!((state.votes.len(), state.mark("a")), (1, Token(5000)));
+    assert_eq!((state.votes.len(), state.marks.of("a", Mode::Exclusive)), (1, Token(5000)));
 }

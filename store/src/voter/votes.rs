@@ -12,18 +12,20 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{AttemptId, Name, record::Vote};
+use super::{AttemptId, Name, holders::Holders, record::Vote};
 use crate::clock::Moment;
 
 const MOST_RECENT: usize = 1500;
 
-/// Several votes on one name are attempts of one lease, or copies. A name is recent or settled, never both.
+static NOBODY: Holders = Holders::Few(Vec::new());
+
+/// A name is recent or settled, never both.
 #[derive(Default)]
 pub struct Votes {
-    recent: HashMap<Name, Vec<Vote>>,
+    recent: HashMap<Name, Holders>,
     /// No recent vote ends before this.
     recent_deadline: Option<Moment>,
-    settled: BTreeMap<Name, Vec<Vote>>,
+    settled: BTreeMap<Name, Holders>,
     /// Each settled name under its earliest deadline.
     expiries: BTreeSet<(Moment, Name)>,
 }
@@ -33,30 +35,25 @@ impl Votes {
         self.recent.len() + self.settled.len()
     }
 
-    pub fn of(&self, name: &str) -> &[Vote] {
-        self.recent.get(name).or_else(|| self.settled.get(name)).map_or(&[], Vec::as_slice)
+    pub fn of(&self, name: &str) -> &Holders {
+        self.recent.get(name).or_else(|| self.settled.get(name)).unwrap_or(&NOBODY)
     }
 
     /// Sets or removes the vote of one attempt, and returns what it had.
     pub fn change(&mut self, name: Name, attempt: AttemptId, vote: Option<Vote>) -> Option<Vote> {
-        let replace = |votes: &mut Vec<Vote>, vote| {
-            let old = votes.iter().position(|vote| vote.lease.attempt == attempt).map(|at| votes.remove(at));
-            votes.extend::<Option<Vote>>(vote);
-            old
-        };
         if !self.recent.contains_key(&name)
             && let Some((name, mut votes)) = self.settled.remove_entry(&name)
         {
-            self.expiries.remove(&(earliest(&votes)?, name.clone()));
-            let old = replace(&mut votes, vote);
+            self.expiries.remove(&(votes.earliest()?, name.clone()));
+            let old = votes.change(attempt, vote);
             self.put_settled(name, votes);
             return old;
         }
         self.recent_deadline =
             self.recent_deadline.into_iter().chain(vote.iter().map(|vote| vote.deadline)).min();
-        let mut votes = self.recent.remove(&name).unwrap_or_else(|| Vec::with_capacity(1));
-        let old = replace(&mut votes, vote);
-        if !votes.is_empty() {
+        let mut votes = self.recent.remove(&name).unwrap_or_default();
+        let old = votes.change(attempt, vote);
+        if votes.len() > 0 {
             self.recent.insert(name, votes);
         }
         if self.recent.len() > MOST_RECENT {
@@ -65,8 +62,8 @@ impl Votes {
         old
     }
 
-    fn put_settled(&mut self, name: Name, votes: Vec<Vote>) {
-        if let Some(deadline) = earliest(&votes) {
+    fn put_settled(&mut self, name: Name, votes: Holders) {
+        if let Some(deadline) = votes.earliest() {
             self.expiries.insert((deadline, name.clone()));
             self.settled.insert(name, votes);
         }
@@ -77,11 +74,12 @@ impl Votes {
         mem::take(&mut self.recent).into_iter().for_each(|(name, votes)| self.put_settled(name, votes));
     }
 
-    pub fn edit_all(&mut self, mut edit: impl FnMut(&Name, &mut Vote)) {
+    pub fn edit_all(&mut self, edit: impl Fn(&Name, &Vote) -> Vote) {
         self.settle();
         self.expiries.clear();
-        for (name, mut votes) in mem::take(&mut self.settled) {
-            votes.iter_mut().for_each(|vote| edit(&name, vote));
+        for (name, old) in mem::take(&mut self.settled) {
+            let mut votes = Holders::default();
+            old.iter().for_each(|vote| drop(votes.change(vote.lease.attempt, Some(edit(&name, vote)))));
             self.put_settled(name, votes);
         }
     }
@@ -99,15 +97,11 @@ impl Votes {
         self.expiries.first().filter(|(deadline, _)| *deadline <= now).map(|(_, name)| name.clone())
     }
 
-    pub fn recent(&self) -> impl Iterator<Item = (&Name, &Vec<Vote>)> {
+    pub fn recent(&self) -> impl Iterator<Item = (&Name, &Holders)> {
         self.recent.iter()
     }
 
-    pub fn settled_from(&self, start: Bound<&str>) -> impl Iterator<Item = (&Name, &Vec<Vote>)> + use<'_> {
+    pub fn settled_from(&self, start: Bound<&str>) -> impl Iterator<Item = (&Name, &Holders)> + use<'_> {
         self.settled.range::<str, _>((start, Bound::Unbounded))
     }
-}
-
-fn earliest(votes: &[Vote]) -> Option<Moment> {
-    votes.iter().map(|vote| vote.deadline).min()
 }

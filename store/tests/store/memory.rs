@@ -123,3 +123,22 @@ fn every_evicting_policy_keeps_the_limit_and_spares_what_it_should() {
         assert_eq!(present(&mut client, 0..200, "wanted") > 180, !policy.ends_with("random"), "{policy}");
     }
 }
+
+#[test]
+fn a_fenced_key_refuses_an_older_token_although_its_value_has_been_evicted() {
+    for policy in ["allkeys-lru", "allkeys-random"] {
+        let node = Node::start(&format!("--maxmemory-policy {policy}"));
+        let mut client = node.client();
+        assert_eq!(
+            ["FENCEDSET doc 7 a", "FENCEDSET doc 7 b", "GET doc"].map(|it| client.run(it)),
+            ["+OK", "+OK", "b"]
+        );
+        assert!(client.run("FENCEDSET doc soon c").is_error());
+        each(&mut client, 0..2000, "FENCEDSET other# 1 x");
+        client.run("CONFIG SET maxmemory 1");
+        eventually("only fences are left", || client.run("DBSIZE") == ":2001");
+        assert!(client.run("SET full x").text().starts_with("OOM"));
+        client.run("CONFIG SET maxmemory 0");
+        assert!(client.run("FENCEDSET doc 6 late").text().starts_with("STALE token 6 is below 7"));
+    }
+}

@@ -2,9 +2,9 @@
 
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
-use lockd_proto::{MAX_NAME_BYTES, MAX_OWNER_BYTES, MAX_TTL_MS, MIN_TTL_MS};
+use lockd_proto::{MAX_NAME_BYTES, MAX_NAMES, MAX_NAMES_BYTES, MAX_OWNER_BYTES, MAX_TTL_MS, MIN_TTL_MS};
 
-use crate::{Error, Token, machine::Moment};
+use crate::{Error, Mode, Token, machine::Moment};
 
 const TTLS: RangeInclusive<Duration> = Duration::from_millis(MIN_TTL_MS)..=Duration::from_millis(MAX_TTL_MS);
 
@@ -13,6 +13,12 @@ const TTLS: RangeInclusive<Duration> = Duration::from_millis(MIN_TTL_MS)..=Durat
 pub struct Ask {
     /// The lock.
     pub name: String,
+    /// Further names.
+    pub also: Vec<String>,
+    /// How it is held.
+    pub mode: Mode,
+    /// How long after the grant nobody else gets the lock.
+    pub least_hold: Duration,
     /// The label that others see.
     pub owner: Arc<str>,
     /// How long the lease lasts without a renewal.
@@ -28,7 +34,22 @@ pub struct Ask {
 impl Ask {
     /// One try for a lease that is renewed without limit.
     pub fn new(name: String, owner: Arc<str>, ttl: Duration) -> Self {
-        Self { name, owner, ttl, wait: Duration::ZERO, longest_hold: Duration::MAX, fixed: false }
+        let (also, mode, least_hold) = Default::default();
+        Self {
+            name,
+            also,
+            mode,
+            least_hold,
+            owner,
+            ttl,
+            wait: Duration::ZERO,
+            longest_hold: Duration::MAX,
+            fixed: false,
+        }
+    }
+
+    pub(super) fn names_bytes(&self) -> usize {
+        self.name.len() + self.also.iter().map(String::len).sum::<usize>()
     }
 
     /// The node checks these too, but an oversized message would end the stream for every caller.
@@ -37,6 +58,8 @@ impl Ask {
             "the lock's name is empty".to_owned()
         } else if self.name.len() > MAX_NAME_BYTES {
             format!("the lock's name has {} bytes; the limit is {MAX_NAME_BYTES}", self.name.len())
+        } else if self.also.len() >= MAX_NAMES || self.names_bytes() > MAX_NAMES_BYTES {
+            format!("a lease may have {MAX_NAMES} names, of {MAX_NAMES_BYTES} bytes in all")
         } else if self.owner.len() > MAX_OWNER_BYTES {
             format!("the owner has {} bytes; the limit is {MAX_OWNER_BYTES}", self.owner.len())
         } else if !TTLS.contains(&self.ttl) {

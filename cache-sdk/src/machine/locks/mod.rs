@@ -25,6 +25,9 @@ use crate::Error;
 /// The gap between renewals when all leases are renewed at once, which leaves room for other work.
 const PACE: Duration = Duration::from_micros(50);
 
+/// A message ends once its names are so long.
+const MOST_NAMES_BYTES: usize = 1 << 20;
+
 slotmap::new_key_type! {
     /// Names one acquire. It is not used again for another.
     pub struct Handle;
@@ -111,7 +114,9 @@ impl Locks {
     /// nothing, and so that leases and waits count from as late as they may.
     pub fn take_requests(&mut self, now: Moment) -> Vec<Request> {
         let mut requests = Vec::with_capacity(self.outbox.len().min(MAX_BATCH));
+        let mut bytes = 0;
         while requests.len() < MAX_BATCH
+            && bytes < MOST_NAMES_BYTES
             && let Some(handle) = self.outbox.pop_front()
         {
             let Some(slot) = self.slots.get_mut(handle) else { continue };
@@ -119,6 +124,7 @@ impl Locks {
             if let Some(id) = slot.entry.kind().map(|kind| kind.id(handle))
                 && let Some(call) = slot.entry.send(now, id, &mut self.random)
             {
+                bytes += slot.entry.ask.names_bytes();
                 requests.push(Request { id, call: Some(call) });
             }
         }
@@ -164,9 +170,19 @@ impl Locks {
         }
     }
 
-    pub fn revoke_all(&mut self) {
+    /// Renews the leases that have these tokens, to learn whether it is they that were revoked.
+    pub fn doubt(&mut self, now: Moment, mut tokens: Vec<u64>) {
+        tokens.sort_unstable();
+        for handle in
+            self.handles(|entry| entry.token().is_some_and(|it| tokens.binary_search(&it.0).is_ok()))
+        {
+            self.edit(handle, |entry| entry.renew_by(now));
+        }
+    }
+
+    pub fn lose_all(&mut self) {
         for handle in self.handles(|_| true) {
-            self.edit(handle, Entry::revoke);
+            self.edit(handle, Entry::disown);
         }
     }
 

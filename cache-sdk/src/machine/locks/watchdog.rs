@@ -9,7 +9,7 @@ use crate::{Token, machine::Moment};
 
 #[derive(Clone, Copy)]
 pub(super) struct Watchdog {
-    token: Token,
+    pub token: Token,
     /// A third of the TTL.
     period: Duration,
     /// When the latest request that succeeded was sent.
@@ -22,6 +22,12 @@ pub(super) struct Watchdog {
     fixed: bool,
 }
 
+/// A little early if that lets it share a batch with others, so that many leases wake nobody more often than a few.
+fn next_renewal(last: Moment, period: Duration) -> Moment {
+    let (due, grain) = ((last + period).as_micros(), (period.as_micros() as u64 / 64).max(1));
+    Moment::from_micros(if period >= Duration::from_secs(2) { due - due % grain } else { due })
+}
+
 impl Watchdog {
     /// Watches the lease that answered a request sent at `sent`.
     pub fn new(sent: Moment, ttl: Duration, grant: &Granted) -> Self {
@@ -30,7 +36,7 @@ impl Watchdog {
             period: ttl / 3,
             proven_at: sent,
             valid_until: sent + Duration::from_millis(grant.valid_ms),
-            renew_at: sent + ttl / 3,
+            renew_at: next_renewal(sent, ttl / 3),
             limit: Moment::NEVER,
             renewals: 0,
             fixed: false,
@@ -75,7 +81,7 @@ impl Watchdog {
 
     /// A renewal leaves now. The next is planned here, so that a call to hurry that comes meanwhile counts.
     pub fn renewing(&mut self, now: Moment) {
-        self.renew_at = now + self.period;
+        self.renew_at = next_renewal(now, self.period);
     }
 
     pub fn renewed(&mut self, sent: Moment, valid_ms: u64) {

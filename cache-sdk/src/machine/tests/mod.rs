@@ -31,7 +31,7 @@ fn failure(code: Code) -> Outcome {
 
 const RENEWED: Outcome = Outcome::Renewed(v1::Renewed { valid_ms: VALID_MS });
 const RELEASED: Outcome = Outcome::Released(v1::Released {});
-const LOST: Outcome = Outcome::Lost(v1::Lost {});
+const LOST: Outcome = Outcome::Lost(v1::Lost { revoked: false });
 
 struct Bench {
     machine: Machine,

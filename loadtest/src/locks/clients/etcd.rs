@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
-use super::{Locker, Release, WAIT};
+use super::{Locker, Order, Release, WAIT};
 use crate::servers::{EtcdClient, channel};
 
 /// Longer than any run.
@@ -53,13 +53,13 @@ impl EtcdLocker {
 impl Locker for EtcdLocker {
     type Lease = Vec<u8>;
 
-    async fn acquire(&mut self, name: &str) -> Result<(Vec<u8>, Option<u64>)> {
+    async fn acquire(&mut self, Order { name, .. }: &Order) -> Result<(Vec<u8>, Option<u64>)> {
         let lease = self.lease;
         let (key, revision) = self.retry(|member| async move { member.lock(name, lease).await }).await?;
         Ok((key, Some(revision)))
     }
 
-    async fn release(&mut self, _: &str, key: Vec<u8>) -> Result<Release> {
+    async fn release(&mut self, _: &Order, key: Vec<u8>) -> Result<Release> {
         let key = &key;
         self.retry(|member| async move { member.unlock(key.clone()).await }).await?;
         Ok(Release::Done)

@@ -6,7 +6,7 @@ use lockd_proto::v1::{
 };
 use tonic::transport::Channel;
 
-use super::{Locker, Release, TTL, WAIT};
+use super::{Locker, Order, Release, TTL, WAIT};
 use crate::servers::channel;
 
 /// Calls the first of its nodes, and moves to the next after an error.
@@ -24,17 +24,17 @@ impl GrpcLocker {
 impl Locker for GrpcLocker {
     type Lease = String;
 
-    async fn acquire(&mut self, name: &str) -> Result<(String, Option<u64>)> {
+    async fn acquire(&mut self, order @ Order { name, .. }: &Order) -> Result<(String, Option<u64>)> {
         let (ttl_ms, wait_ms) = (Some(TTL.as_millis() as u64), WAIT.as_millis() as u64);
-        let request = AcquireRequest { name: name.into(), ttl_ms, wait_ms, ..AcquireRequest::default() };
+        let request = AcquireRequest { ttl_ms, wait_ms, ..order.terms() };
         match self.0[0].acquire(request).await.inspect_err(|_| self.0.rotate_left(1))?.into_inner().outcome {
             Some(acquire_reply::Outcome::Granted(granted)) => Ok((granted.lease, Some(granted.token))),
             other => bail!("{name} was not granted within {WAIT:?}: {other:?}"),
         }
     }
 
-    async fn release(&mut self, name: &str, lease: String) -> Result<Release> {
-        let request = ReleaseRequest { name: name.into(), lease };
+    async fn release(&mut self, Order { name, also, .. }: &Order, lease: String) -> Result<Release> {
+        let request = ReleaseRequest { name: name.into(), also: also.clone(), lease };
         match self.0[0].release(request).await.inspect_err(|_| self.0.rotate_left(1))?.into_inner().outcome {
             Some(release_reply::Outcome::Released(_)) => Ok(Release::Done),
             Some(release_reply::Outcome::Lost(_)) => Ok(Release::Lost),

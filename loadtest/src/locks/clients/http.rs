@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::net::TcpStream;
 
-use super::{Locker, Release, TTL, WAIT};
+use super::{Locker, Order, Release, TTL, WAIT};
+use crate::locks::checker::Role;
 
 /// Calls the first of its nodes, and moves to the next after an error.
 pub struct HttpLocker {
@@ -70,8 +71,14 @@ async fn open(host: &str) -> Result<SendRequest<Full<Bytes>>> {
 impl Locker for HttpLocker {
     type Lease = String;
 
-    async fn acquire(&mut self, name: &str) -> Result<(String, Option<u64>)> {
-        let body = format!(r#"{{"ttl_ms":{},"wait_ms":{}}}"#, TTL.as_millis(), WAIT.as_millis());
+    async fn acquire(&mut self, order @ Order { name, .. }: &Order) -> Result<(String, Option<u64>)> {
+        let (terms, mode) = (order.terms(), if order.role == Role::Reader { "shared" } else { "exclusive" });
+        let (ttl_ms, wait_ms, permits, also) =
+            (TTL.as_millis(), WAIT.as_millis(), json!(terms.permits), json!(terms.also));
+        let body = format!(
+            r#"{{"ttl_ms":{ttl_ms},"wait_ms":{wait_ms},"mode":"{mode}","permits":{permits},"also":{also},"min_hold_ms":{}}}"#,
+            terms.min_hold_ms
+        );
         match self.post(name, "acquire", body).await? {
             (StatusCode::OK, body) => {
                 let Granted { lease, token } = serde_json::from_slice(&body)?;
@@ -81,8 +88,8 @@ impl Locker for HttpLocker {
         }
     }
 
-    async fn release(&mut self, name: &str, lease: String) -> Result<Release> {
-        match self.post(name, "release", json!({ "lease": lease }).to_string()).await? {
+    async fn release(&mut self, Order { name, also, .. }: &Order, lease: String) -> Result<Release> {
+        match self.post(name, "release", json!({ "lease": lease, "also": also }).to_string()).await? {
             (StatusCode::OK, _) => Ok(Release::Done),
             (StatusCode::GONE, _) => Ok(Release::Lost),
             (status, body) => bail!("{status}: {}", String::from_utf8_lossy(&body)),

@@ -15,6 +15,8 @@ pub use http::HttpLocker;
 pub use redlock::{Patience, Redlock};
 pub use sdk::SdkLocker;
 
+use super::kind::Order;
+
 /// The TTL of every lease in a cycle, which is lockd's default.
 const TTL: Duration = Duration::from_secs(30);
 /// The longest that an acquire waits in a queue.
@@ -33,9 +35,9 @@ pub trait Locker: Send + 'static {
     type Lease: Send;
 
     /// Returns the lease, and its fencing token if the service has them.
-    fn acquire(&mut self, name: &str) -> impl Future<Output = Result<(Self::Lease, Option<u64>)>> + Send;
+    fn acquire(&mut self, order: &Order) -> impl Future<Output = Result<(Self::Lease, Option<u64>)>> + Send;
 
-    fn release(&mut self, name: &str, lease: Self::Lease) -> impl Future<Output = Result<Release>> + Send;
+    fn release(&mut self, order: &Order, lease: Self::Lease) -> impl Future<Output = Result<Release>> + Send;
 }
 
 /// The endpoints in the order in which client number `client` tries them, so that clients spread evenly.

@@ -12,7 +12,7 @@ use futures_util::{
 };
 use redis::{Cmd, RedisResult, Value, aio::MultiplexedConnection, cmd};
 
-use super::{Locker, Release, TTL};
+use super::{Locker, Order, Release, TTL};
 use crate::servers::Redis;
 
 const UNLOCK_SCRIPT: &str =
@@ -128,7 +128,7 @@ impl Redlock {
 impl Locker for Redlock {
     type Lease = String;
 
-    async fn acquire(&mut self, name: &str) -> Result<(String, Option<u64>)> {
+    async fn acquire(&mut self, Order { name, .. }: &Order) -> Result<(String, Option<u64>)> {
         let secret = format!("{:032x}", fastrand::u128(..));
         let won = self.ask(command(&["SET", name, &secret, "NX", "PX", &self.ttl_ms])).await?;
         if !won {
@@ -138,7 +138,7 @@ impl Locker for Redlock {
         Ok((secret, None))
     }
 
-    async fn release(&mut self, name: &str, secret: String) -> Result<Release> {
+    async fn release(&mut self, Order { name, .. }: &Order, secret: String) -> Result<Release> {
         let released = self.ask(self.unlock.command(name, &secret)).await?;
         Ok(if released { Release::Done } else { Release::Lost })
     }

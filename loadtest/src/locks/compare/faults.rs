@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::{Bench, MANY_TASKS, our_worst};
 use crate::{
     locks::{
-        checker::Checker,
+        checker::{Checker, Role},
         clients::{WAIT, preference},
         load::{Load, Names},
         plan::{Plan, Protocol, Via},
@@ -66,7 +66,7 @@ pub async fn row(bench: &Bench, fault: Fault) -> Result<Row> {
         Fault::Kill => ("One of 3 nodes killed under load", 100.0),
         Fault::Freeze => ("One of 3 nodes frozen under load", 1000.0),
     };
-    let load = Load { names: Names::Own, measured: BEFORE_FAULT + bench.args.seconds.max(SHORTEST_FAULT) };
+    let load = Load::exclusive(Names::Own, BEFORE_FAULT + bench.args.seconds.max(SHORTEST_FAULT));
     let plan = |protocol, threads| Plan { protocol, load, tasks: MANY_TASKS, clients: NODES, threads };
     let mut candidates = Vec::new();
     for node in 0..NODES {
@@ -132,7 +132,7 @@ async fn keep(clients: [&Client; 2], name: String, ttl: Duration, hold: Duration
     let checker = Mutex::new(Checker::default());
     let acquire = async |task: usize| {
         let guard = clients[task].lock(&name).ttl(ttl).wait(hold + WAIT).acquire().await?;
-        if let Err(violation) = checker.lock().granted(task, Some(guard.token().get())) {
+        if let Err(violation) = checker.lock().granted(task, Role::Writer, Some(guard.token().get())) {
             trouble.lock().violations.record(format_args!("{name}: {violation}"));
         }
         Ok::<_, Error>(guard)

@@ -1,6 +1,7 @@
 //! `loadtest compare locks`: the same work for lockd and each peer, judged against lockd's targets.
 
 mod faults;
+mod keeping;
 mod memory;
 mod speed;
 
@@ -35,7 +36,7 @@ pub struct Args {
     /// The numbers of client threads to try. Each contender is reported with its best
     #[arg(long, default_value = "1,2", value_delimiter = ',', value_parser = threads::count)]
     threads: Vec<NonZeroUsize>,
-    /// How many locks the memory row holds
+    /// How many locks the memory row holds. The guards row holds a tenth as many, for 40 times --seconds
     #[arg(long, default_value = "1000000")]
     held: NonZeroUsize,
     #[command(flatten)]
@@ -60,6 +61,14 @@ enum Work {
     Freeze,
     /// Many locks held at once, then released
     Memory,
+    /// Shared locks and semaphores beside the exclusive lock
+    Kinds,
+    /// 10,000 waiters on one name, beside 64
+    LongQueue,
+    /// How soon a new leader follows one that resigns or dies
+    Leaders,
+    /// Many guards kept by one client's watchdog
+    Guards,
 }
 
 /// What every row needs to know.
@@ -85,6 +94,10 @@ pub async fn run(args: Args) -> Result<()> {
             Work::PlainCalls => speed::plain_calls(&bench).await,
             Work::Kill => faults::row(&bench, Fault::Kill).await,
             Work::Freeze => faults::row(&bench, Fault::Freeze).await,
+            Work::Kinds => speed::kinds(&bench).await,
+            Work::LongQueue => speed::long_queue(&bench).await,
+            Work::Leaders => keeping::leaders(&bench).await,
+            Work::Guards => keeping::guards(&bench).await,
             Work::Memory => memory::row(&bench).await,
         };
         report.add(work.to_possible_value().expect("no row is hidden").get_name(), row?)?;

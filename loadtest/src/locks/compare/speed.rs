@@ -6,6 +6,7 @@ use super::{Bench, MANY_TASKS};
 use crate::{
     locks::{
         clients::{Patience, Redlock},
+        kind::Kind,
         load::{Load, Names},
         plan::{Plan, Protocol, Via},
         tally::{CYCLES_PER_S, MOST_OVERTAKEN, OUT_OF_ORDER, P50},
@@ -68,6 +69,34 @@ pub async fn plain_calls(bench: &Bench) -> Result<Row> {
     Ok(row)
 }
 
+/// No task ever waits. On one name, 10 permits are too few for that.
+pub async fn kinds(bench: &Bench) -> Result<Row> {
+    let kinds = [
+        ("lockd, shared", Kind::Shared, 1, Names::Own),
+        ("lockd, 10 permits", Kind::Semaphore, 10, Names::Own),
+        ("lockd, 1,000 permits", Kind::Semaphore, 1000, Names::Own),
+        ("lockd, shared, one name", Kind::Shared, 1, Names::One),
+        ("lockd, 1,000 permits, one name", Kind::Semaphore, 1000, Names::One),
+    ];
+    let mut race = Race::new(bench, 3, MANY_TASKS, Names::Own).lockd(LOCKD, Via::Sdk, 1);
+    for (name, kind, permits, names) in kinds {
+        race.load = Load { names, kind, permits, ..race.load };
+        race = race.lockd(name, Via::Sdk, 1);
+    }
+    let mut row = race.run("3 nodes, 256 tasks, each kind without contention", FASTEST).await?;
+    kinds.iter().for_each(|(name, ..)| row.check_ratio(name, LOCKD, Target::AtLeast(0.7)));
+    Ok(row)
+}
+
+pub async fn long_queue(bench: &Bench) -> Result<Row> {
+    let (short, long) = ("lockd, 64 waiters", "lockd, 10,000 waiters");
+    let mut race = Race::new(bench, 3, 64, Names::One).lockd(short, Via::Sdk, 1);
+    race.tasks = 10_000;
+    let mut row = race.lockd(long, Via::Sdk, 1).run("3 nodes, a long queue on one name", FASTEST).await?;
+    row.check_ratio(short, long, Target::AtMost(2.0));
+    Ok(row)
+}
+
 fn against_redlock(bench: &Bench, row: &mut Row, target: Target) {
     if bench.redises.is_empty() {
         row.check_ratio(LOCKD, "Redis (not on PATH)", target);
@@ -98,13 +127,7 @@ struct Race<'a> {
 
 impl<'a> Race<'a> {
     fn new(bench: &'a Bench, nodes: usize, tasks: usize, names: Names) -> Self {
-        Self {
-            bench,
-            nodes,
-            tasks,
-            load: Load { names, measured: bench.args.seconds },
-            candidates: Vec::new(),
-        }
+        Self { bench, nodes, tasks, load: Load::exclusive(names, bench.args.seconds), candidates: Vec::new() }
     }
 
     fn lockd(mut self, name: &str, via: Via, clients: usize) -> Self {

@@ -43,6 +43,19 @@ pub(super) struct Args {
     /// How long to wait for the lock; 0s tries once [default: without limit]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
+    /// Hold the lock together with other readers
+    #[arg(long, conflicts_with = "permits")]
+    shared: bool,
+    /// Take one permit of a semaphore that has so many
+    #[arg(long, value_name = "K")]
+    permits: Option<u32>,
+    /// Take this lock too, all or none. It may be given several times
+    #[arg(long, value_name = "NAME", conflicts_with = "permits")]
+    also: Vec<String>,
+    /// For a cron job on many hosts: keep the lock for so long, even once the job has ended. It tries once, and exits
+    /// with 0 if the lock is busy
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, conflicts_with_all = ["wait", "shared"])]
+    hold_at_least: Option<Duration>,
     /// The label that others see [default: host:pid]
     #[arg(long, value_name = "LABEL")]
     owner: Option<String>,
@@ -72,20 +85,35 @@ async fn hold_and_run(client: &Client, args: &Args) -> Result<u8, Failure> {
     let guard = tokio::select! {
         biased;
         signal = signals.next() => return Ok(signals::exit_status(signal.as_raw())),
-        guard = acquire(client, args) => guard?,
+        guard = acquire(client, args) => match guard {
+            Err(busy @ Error::Held { .. }) if args.hold_at_least.is_some() => {
+                tell_a_person(&format!("skipped: {busy}"));
+                return Ok(0);
+            }
+            guard => guard?,
+        },
     };
     supervisor::supervise(guard, guardian, signals, args).await
 }
 
 /// Tries once before it waits, so that a wrong address does not look like a busy lock for ever.
 async fn acquire(client: &Client, args: &Args) -> Result<LockGuard, Error> {
-    let mut request = client.lock(&args.name).ttl(args.ttl);
+    let mut request = client
+        .lock(&args.name)
+        .also(&args.also)
+        .ttl(args.ttl)
+        .hold_at_least(args.hold_at_least.unwrap_or_default());
+    request = match args.permits {
+        Some(permits) => request.permits(permits),
+        None if args.shared => request.shared(),
+        None => request,
+    };
     if let Some(owner) = &args.owner {
         request = request.owner(owner);
     }
     let started = Instant::now();
     let refusal = match request.clone().acquire().await {
-        Err(error @ Error::Held { .. }) => error,
+        Err(error @ Error::Held { .. }) if args.hold_at_least.is_none() => error,
         Err(error @ Error::Unavailable(_)) if args.wait.is_some() => error,
         result => return result,
     };
@@ -93,11 +121,15 @@ async fn acquire(client: &Client, args: &Args) -> Result<LockGuard, Error> {
     if wait.is_zero() {
         return Err(refusal);
     }
-    // Under cron, any output becomes a mail.
-    if io::stderr().is_terminal() {
-        tell(&format!("waiting: {refusal}"));
-    }
+    tell_a_person(&format!("waiting: {refusal}"));
     request.wait(wait).acquire().await
+}
+
+/// Under cron, any output becomes a mail.
+fn tell_a_person(message: &str) {
+    if io::stderr().is_terminal() {
+        tell(message);
+    }
 }
 
 /// Runs one of this program's hidden subcommands, in a new process group.

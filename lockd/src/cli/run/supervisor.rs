@@ -102,7 +102,7 @@ impl Supervisor {
                     self.order = latest;
                     self.guardian.tell(latest);
                 } else {
-                    self.interrupt(NOT_RENEWED);
+                    self.interrupt(if guard.is_revoked() { "it was revoked" } else { NOT_RENEWED });
                 }
             }
             let time_left = self.order.kill_at - Moment::now();

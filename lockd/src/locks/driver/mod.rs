@@ -5,6 +5,7 @@ mod connection;
 mod streams;
 
 use std::{
+    collections::HashMap,
     future::poll_fn,
     sync::Arc,
     task::{Context, Poll},
@@ -13,15 +14,15 @@ use std::{
 
 use lockd_store::{
     clock::{Alarm, Moment},
-    voter::EncodedOps,
+    voter::{EncodedOps, Name, Token},
 };
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{Notify, Semaphore, broadcast, mpsc, watch};
 
 use self::{
     connection::{Connection, News},
     streams::Streams,
 };
-use super::{Call, Caller, Coordinator, Health, Now, Outcome, Problem, handle::Message};
+use super::{Caller, Coordinator, Health, Now, Outcome, Problem, handle::Message};
 
 /// One voter's share of a turn.
 const BATCHES_PER_TURN: usize = 64;
@@ -35,6 +36,8 @@ pub struct Driver {
     room: Arc<Semaphore>,
     streams: Streams,
     health: watch::Sender<Health>,
+    revocations: broadcast::Sender<Token>,
+    watchers: HashMap<Name, Arc<Notify>>,
 }
 
 fn now() -> Now {
@@ -47,12 +50,16 @@ impl Driver {
         voters: Vec<String>,
         inbox: mpsc::UnboundedReceiver<Message>,
         room: Arc<Semaphore>,
+        revocations: broadcast::Sender<Token>,
     ) -> (Self, watch::Receiver<Health>) {
         let coordinator = Coordinator::new(&voters, lockd_store::random_id(), now());
         let (health, watcher) = watch::channel(coordinator.health());
         let connections = voters.into_iter().map(Connection::new).collect();
-        let (messages, streams) = (Vec::new(), Streams::default());
-        (Self { coordinator, connections, inbox, messages, room, streams, health }, watcher)
+        let (messages, streams, watchers) = Default::default();
+        (
+            Self { coordinator, connections, inbox, messages, room, streams, health, revocations, watchers },
+            watcher,
+        )
     }
 
     pub async fn run(mut self) {
@@ -112,9 +119,7 @@ impl Driver {
     fn take(&mut self, now: Now, message: Message) -> usize {
         match message {
             Message::Call(stream, call, sender) => {
-                let acquiring =
-                    if let Call::Acquire(acquire) = &call { Some(acquire.name.clone()) } else { None };
-                self.streams.await_one(stream, acquiring, sender);
+                self.streams.await_one(stream, sender);
                 self.coordinator.call(now, Caller { stream, id: 0 }, call);
                 return 1;
             }
@@ -138,7 +143,14 @@ impl Driver {
                 self.coordinator.close(now, stream);
                 self.streams.close_when_answered(stream);
             }
-            Message::Discard(name, lease) => self.coordinator.discard(now, name, lease),
+            Message::Discard(names, lease) => self.coordinator.discard(now, names, lease),
+            Message::Watch(name, changed) => {
+                self.coordinator.set_watched(name.clone(), changed.is_some());
+                match changed {
+                    Some(changed) => self.watchers.insert(name, changed),
+                    None => self.watchers.remove(&name),
+                };
+            }
             Message::Cache(cache) => self.coordinator.cache = Some(cache),
             Message::Stop => self.coordinator.stop(now),
         }
@@ -163,12 +175,18 @@ impl Driver {
             }
         }
         for (caller, outcome) in output.outcomes {
-            if let Some((name, lease)) = self.streams.deliver(caller, outcome) {
-                self.coordinator.discard(now(), name, lease);
+            if let Some(grant) = self.streams.deliver(caller, outcome) {
+                self.coordinator.discard(now(), grant.names, grant.lease);
                 again = true;
             }
         }
-        self.streams.flush(output.voter_returned);
+        self.streams.flush(output.voter_returned, &output.revoked);
+        output.revoked.into_iter().for_each(|token| _ = self.revocations.send(token));
+        output
+            .changed
+            .iter()
+            .filter_map(|name| self.watchers.get(name))
+            .for_each(|changed| changed.notify_one());
         self.streams.drop_closed(|stream| self.coordinator.has_calls_of(stream));
         if output.health_changed {
             self.publish_health();

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use lockd_proto::MAX_BATCH;
-use lockd_store::voter::{Lease, Name};
+use lockd_store::voter::Token;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::locks::{Caller, Delivery, Outcome, StreamId};
+use crate::locks::{Caller, Delivery, Grant, Outcome, StreamId};
 
 struct Stream {
     sender: mpsc::UnboundedSender<Delivery>,
@@ -16,16 +16,15 @@ struct Stream {
 
 #[derive(Default)]
 pub struct Streams {
-    /// Each with the name that it is acquiring, if it is.
-    plain: BTreeMap<StreamId, (Option<Name>, oneshot::Sender<Outcome>)>,
+    plain: BTreeMap<StreamId, oneshot::Sender<Outcome>>,
     batched: BTreeMap<StreamId, Stream>,
     due: Vec<StreamId>,
     closed: Vec<StreamId>,
 }
 
 impl Streams {
-    pub fn await_one(&mut self, stream: StreamId, acquiring: Option<Name>, sender: oneshot::Sender<Outcome>) {
-        self.plain.insert(stream, (acquiring, sender));
+    pub fn await_one(&mut self, stream: StreamId, sender: oneshot::Sender<Outcome>) {
+        self.plain.insert(stream, sender);
     }
 
     pub fn open(&mut self, stream: StreamId, sender: mpsc::UnboundedSender<Delivery>) {
@@ -57,22 +56,24 @@ impl Streams {
     }
 
     /// Returns a grant that nobody is left to take.
-    pub fn deliver(&mut self, caller: Caller, outcome: Outcome) -> Option<(Name, Lease)> {
+    pub fn deliver(&mut self, caller: Caller, outcome: Outcome) -> Option<Grant> {
         if let Some(next) = self.next_delivery(caller.stream) {
             next.outcomes.push((caller.id, outcome));
         } else if !matches!(outcome, Outcome::Queued(_))
-            && let Some((acquiring, sender)) = self.plain.remove(&caller.stream)
+            && let Some(sender) = self.plain.remove(&caller.stream)
             && let Err(Outcome::Granted(grant)) = sender.send(outcome)
         {
-            return Some((acquiring?, grant.lease));
+            return Some(grant);
         }
         None
     }
 
-    pub fn flush(&mut self, voter_returned: bool) {
-        if voter_returned {
+    pub fn flush(&mut self, voter_returned: bool, revoked: &[Token]) {
+        if voter_returned || !revoked.is_empty() {
             for id in self.batched.keys().copied().collect::<Vec<_>>() {
-                self.next_delivery(id).into_iter().for_each(|next| next.voter_returned = true);
+                let Some(next) = self.next_delivery(id) else { continue };
+                next.voter_returned |= voter_returned;
+                next.revoked.extend(revoked);
             }
         }
         for id in self.due.drain(..) {

@@ -4,7 +4,7 @@ use std::{collections::btree_map::Entry, time::Duration};
 
 use lockd_store::{
     clock::Moment,
-    voter::{Lease, Name, Question, RoundId, Ticket},
+    voter::{Lease, Mode, Names, Question, RoundId, Ticket},
 };
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     links::{Haste, Voters},
     rounds::Purpose,
 };
-use crate::locks::{Call, Error, Outcome};
+use crate::locks::{Call, Error, Holder, Outcome};
 
 /// A node holds so many calls at most, nearly all of them waiters. Renewals and releases are always let in.
 const MOST_CALLS: usize = 1 << 20;
@@ -36,6 +36,11 @@ pub struct Pending {
     pub ticket: Option<Ticket>,
     /// Those who have said, since its last attempt, that it would get their vote.
     pub woken: Voters,
+    /// A wake before this starts no attempt sooner.
+    pub rests_until: Moment,
+    /// The holders that a revocation has found.
+    #[expect(clippy::box_collection, reason = "every call has this field, and few use it")]
+    pub targets: Option<Box<Vec<Holder>>>,
 }
 
 impl Coordinator {
@@ -79,6 +84,8 @@ impl Coordinator {
             retries: 0,
             ticket: None,
             woken,
+            rests_until: began,
+            targets: None,
         };
         Ok(*entry.insert(self.calls.insert(pending)))
     }
@@ -104,9 +111,9 @@ impl Coordinator {
     }
 
     /// Takes back a grant that never reached its caller.
-    pub fn discard(&mut self, now: Now, name: Name, lease: Lease) {
+    pub fn discard(&mut self, now: Now, names: Names, lease: Lease) {
         self.now = now;
-        self.undo(self.links.all(), name, lease, Haste::Now);
+        self.undo(self.links.all(), names, lease, Haste::Now);
     }
 
     /// Refuses new calls and sends waiters away. Calls that are before the voters still get their outcomes.
@@ -138,23 +145,32 @@ impl Coordinator {
         let mut freed = None;
         let round = match (pending.call.clone(), pending.ticket) {
             (Call::Acquire(acquire), ticket) => self.attempt(acquire, ticket, call),
-            (Call::Renew { name, lease }, _) => self.renew(name, lease, call),
-            (Call::Release { name, lease }, _) => {
+            (Call::Renew { names, lease }, _) => self.renew(names, lease, call),
+            (Call::Release { names, lease }, _) => {
                 self.repairable.remove(&lease.attempt);
-                freed = self.first_waiter(&name);
+                // Other readers may be left, and then the voters know better when to wake.
+                freed = self
+                    .first_waiter(names.first())
+                    .filter(|_| lease.mode != Mode::Shared)
+                    .zip(Some(lease.mode));
                 self.ask(
                     asked,
-                    Question::Release { name: name.clone(), lease },
-                    Purpose::Release { name, lease },
+                    Question::Release { names: names.clone(), lease },
+                    Purpose::Release { names, lease },
                     call,
                 )
             }
-            (Call::Abandon { name, lease, .. }, _) => self.ask(
+            (Call::Abandon { names, lease, .. }, _) => self.ask(
                 asked,
-                Question::Abandon { name: name.clone(), lease },
-                Purpose::Abandon { name, lease },
+                Question::Abandon { names: names.clone(), lease },
+                Purpose::Abandon { names, lease },
                 call,
             ),
+            (Call::Revoke { name, at_once, .. }, _) => match pending.targets.clone() {
+                Some(holders) => self.revoke(name, *holders, at_once, call),
+                None => self.list(name, None, 1, call),
+            },
+            (Call::Check { name, token }, _) => self.check(name, token, call),
             (Call::Inspect { name }, _) => self.list(name, None, 1, call),
             (Call::List { prefix, after }, _) => self.list(prefix, after, u32::MAX, call),
         };
@@ -162,8 +178,18 @@ impl Coordinator {
             pending.round = Some(round);
         }
         // The release and its successor's attempt travel in one batch.
-        if let Some(successor) = freed {
+        if let Some((successor, mode)) = freed {
+            self.suggest(successor, mode);
             self.begin(successor);
+        }
+    }
+
+    /// Has a permit try this mode's number next.
+    pub(super) fn suggest(&mut self, call: CallKey, mode: Mode) {
+        if let Some(Pending { call: Call::Acquire(acquire), .. }) = self.calls.get_mut(call)
+            && acquire.mode.kind() == mode.kind()
+        {
+            acquire.mode = mode;
         }
     }
 
@@ -223,7 +249,7 @@ impl Coordinator {
             self.timers.remove(&(due, Timer::Call(call)));
         }
         if let (Call::Acquire(acquire), Some(ticket)) = (&pending.call, pending.ticket) {
-            self.leave_queue(&acquire.name, (ticket, acquire.lease), haste);
+            self.leave_queue(acquire.names.first(), (ticket, acquire.lease), haste);
         }
         Some(pending)
     }

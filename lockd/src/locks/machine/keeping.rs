@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lockd_store::voter::{Answer, AttemptId, Ballot, Lease, Name, Op, Question, RoundId};
+use lockd_store::voter::{Answer, AttemptId, Ballot, Lease, Names, Op, Question, RoundId};
 
 use super::{
     CallKey, Coordinator, Timer,
@@ -16,45 +16,51 @@ const MEND_AFTER: Duration = Duration::from_millis(20);
 
 impl Coordinator {
     /// With no call, the renewal is the coordinator's own.
-    pub(super) fn renew(&mut self, name: Name, lease: Lease, call: Option<CallKey>) -> RoundId {
-        self.repairable.insert(lease.attempt, (name.clone(), lease));
-        let question = Question::Renew { name: name.clone(), lease };
+    pub(super) fn renew(&mut self, names: Names, lease: Lease, call: Option<CallKey>) -> RoundId {
+        self.repairable.insert(lease.attempt, (names.clone(), lease));
+        let question = Question::Renew { names: names.clone(), lease };
         let purpose =
-            if call.is_some() { Purpose::Renew { name, lease } } else { Purpose::Mend { name, lease } };
+            if call.is_some() { Purpose::Renew { names, lease } } else { Purpose::Mend { names, lease } };
         self.ask(self.membership.seated(), question, purpose, call)
     }
 
     /// A lease on a bare majority would die with one more voter.
-    pub(super) fn mend_soon(&mut self, name: &Name, lease: Lease) {
-        self.repairable.insert(lease.attempt, (name.clone(), lease));
+    pub(super) fn mend_soon(&mut self, names: &Names, lease: Lease) {
+        self.repairable.insert(lease.attempt, (names.clone(), lease));
         self.timers.insert((self.now.boot + MEND_AFTER, Timer::Mend(lease.attempt)));
     }
 
     pub(super) fn mend(&mut self, attempt: AttemptId) {
-        if let Some((name, lease)) = self.repairable.remove(&attempt)
+        if let Some((names, lease)) = self.repairable.remove(&attempt)
             && self.membership.lost_since().is_none()
         {
-            self.renew(name, lease, None);
+            self.renew(names, lease, None);
         }
     }
 
     pub(super) fn review_renewal(&mut self, round: &mut Round) {
-        let (Purpose::Renew { name, lease } | Purpose::Mend { name, lease }) = &round.purpose else { return };
-        let (name, lease) = (name.clone(), *lease);
+        let (Purpose::Renew { names, lease } | Purpose::Mend { names, lease }) = &round.purpose else {
+            return;
+        };
+        let (names, lease) = (names.clone(), *lease);
         let renewed = round.count(|answer| matches!(answer, Answer::Renewed { .. }));
         let terms = round.others.iter().find_map(|(_, answer)| match answer {
-            Answer::Renewed { ttl, owner } => Some((*ttl, owner.clone())),
+            Answer::Renewed { ttl, hold, owner } => Some((*ttl, *hold, owner.clone())),
             _ => None,
         });
         let mut blocked = false;
-        if let Some((ttl, owner)) = terms.filter(|_| renewed >= self.links.majority()) {
+        if round.count(|answer| matches!(answer, Answer::Revoked)) > 0 {
+            if let Some(call) = self.settle(round) {
+                self.finish(call, Outcome::Lost { is_revoked: true });
+            }
+        } else if let Some((ttl, hold, owner)) = terms.filter(|_| renewed >= self.links.majority()) {
             if let Some(call) = self.settle(round) {
                 self.finish(call, Outcome::Renewed { valid: ttl.validity() });
             }
-            blocked = self.repair(round, &Ballot { name: name.clone(), lease, ttl, owner });
+            blocked = self.repair(round, &Ballot { names: names.clone(), lease, ttl, hold, owner });
         } else if round.heard.len() - renewed >= self.links.majority() {
             if let Some(call) = self.settle(round) {
-                self.finish(call, Outcome::Lost);
+                self.finish(call, Outcome::Lost { is_revoked: false });
             }
         } else if round.awaited.is_empty()
             && let Some(call) = self.settle(round)
@@ -63,7 +69,7 @@ impl Coordinator {
         }
         // A mend never leads to another, or a lease could outlive its holder for good.
         if blocked && matches!(round.purpose, Purpose::Renew { .. }) {
-            self.mend_soon(&name, lease);
+            self.mend_soon(&names, lease);
         } else if round.awaited.is_empty() {
             self.repairable.remove(&lease.attempt);
         }
@@ -81,11 +87,11 @@ impl Coordinator {
             round.others.extract_if(.., |(_, answer)| !matches!(answer, Answer::Renewed { .. }))
         {
             match answer {
-                Answer::Lacking { mark } if self.links.reachable().contains(voter) => {
-                    self.links.send(voter, Op::Repair { ballot: ballot.clone(), mark }, Haste::Now);
+                Answer::Lacking { witness } if self.links.reachable().contains(voter) => {
+                    self.links.send(voter, Op::Repair { ballot: ballot.clone(), witness }, Haste::Now);
                 }
                 refusal => {
-                    self.clear_way(voter, &ballot.name, ballot.lease, &refusal);
+                    self.clear_way(voter, &ballot.names, ballot.lease, &refusal);
                     blocked = true;
                 }
             }
@@ -106,7 +112,11 @@ impl Coordinator {
             } else {
                 self.finish(
                     call,
-                    if round.others.len() >= majority { Outcome::Lost } else { Outcome::Released },
+                    if round.others.len() >= majority {
+                        Outcome::Lost { is_revoked: false }
+                    } else {
+                        Outcome::Released
+                    },
                 );
             }
         }

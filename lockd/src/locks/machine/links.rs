@@ -105,6 +105,8 @@ pub struct Links {
     /// Those whose status is known.
     reachable: Voters,
     outbox: Batch,
+    /// So many further names are in its ops, each of which counts as one.
+    more_names: usize,
     sealed: Vec<Batch>,
     /// Those for whom something that is answered waits to leave.
     asked: Voters,
@@ -128,6 +130,7 @@ impl Links {
             links,
             reachable: Voters::default(),
             outbox: Batch { views: vec![View::default(); addresses.len()], ops: Vec::new() },
+            more_names: 0,
             sealed: Vec::new(),
             asked: Voters::default(),
             haste: None,
@@ -241,8 +244,9 @@ impl Links {
         if matches!(op, Op::Ask(..) | Op::Ping(..)) {
             self.asked.0 |= voters.0;
         }
+        self.more_names += op.more_names().len();
         self.outbox.ops.push((voters, op));
-        if self.outbox.ops.len() == MOST_OPS_IN_A_BATCH {
+        if self.outbox.ops.len() + self.more_names >= MOST_OPS_IN_A_BATCH {
             self.seal();
         }
         if self.haste != Some(Haste::Now) {
@@ -265,6 +269,7 @@ impl Links {
     }
 
     fn seal(&mut self) {
+        self.more_names = 0;
         if !self.outbox.ops.is_empty() {
             let next =
                 Batch { views: self.outbox.views.clone(), ops: Vec::with_capacity(self.outbox.ops.len()) };

@@ -7,6 +7,7 @@ mod keeping;
 mod links;
 mod listing;
 mod membership;
+mod revoking;
 mod rounds;
 #[cfg(test)]
 mod tests;
@@ -20,7 +21,7 @@ use std::{
 
 use lockd_store::{
     clock::Moment,
-    voter::{AttemptId, CacheId, CoordinatorId, Event, Lease, Name, Op, RoundId, Ticket, Token},
+    voter::{AttemptId, CacheId, CoordinatorId, Event, Lease, Name, Names, Op, RoundId, Ticket, Token},
 };
 use slotmap::SlotMap;
 
@@ -73,6 +74,10 @@ pub struct Output {
     pub outcomes: Vec<(Caller, Outcome)>,
     /// A voter votes again, and lacks the leases that were granted without it.
     pub voter_returned: bool,
+    /// Watched names that may have changed.
+    pub changed: Vec<Name>,
+    /// The tokens of leases that have been revoked.
+    pub revoked: Vec<Token>,
     /// Whether [`Coordinator::health`] may have changed.
     pub health_changed: bool,
 }
@@ -101,10 +106,11 @@ pub struct Coordinator {
     rounds: Rounds,
     /// How many calls wait for a round.
     asking: usize,
-    /// This node's waiters.
+    /// This node's waiters, by their first names.
     queues: BTreeMap<Name, Queue>,
     /// Leases that may be repaired. A release strikes its lease off, so that no repair follows it.
-    repairable: BTreeMap<AttemptId, (Name, Lease)>,
+    repairable: BTreeMap<AttemptId, (Names, Lease)>,
+    watched: BTreeSet<Name>,
     highest_token: Token,
     highest_ticket: Ticket,
     timers: BTreeSet<(Moment, Timer)>,
@@ -130,6 +136,7 @@ impl Coordinator {
             asking: 0,
             queues: BTreeMap::new(),
             repairable: BTreeMap::new(),
+            watched: BTreeSet::new(),
             highest_token: Token(0),
             highest_ticket: Ticket(0),
             timers: BTreeSet::new(),
@@ -167,9 +174,20 @@ impl Coordinator {
             match event {
                 Event::Answer(round, answer) => self.take_answer(voter, round, answer),
                 Event::Status(status) => self.take_status(voter, *status),
-                Event::Wake { name, lease, ticket, mark } => self.wake(voter, name, (ticket, lease), mark),
+                Event::Wake { name, lease, ticket, mode, mark } => {
+                    self.wake(voter, name, (ticket, lease), mode, mark)
+                }
+                Event::Changed(name) => self.output.changed.push(name),
+                Event::Revoked(tokens) => self.output.revoked.extend(tokens),
             }
         }
+    }
+
+    /// Has a name's changes reported, or no longer.
+    pub fn set_watched(&mut self, name: Name, is_watched: bool) {
+        let op = if is_watched { Op::Watch(name.clone()) } else { Op::Unwatch(name.clone()) };
+        self.links.send_to(self.links.reachable(), op, Haste::Now);
+        _ = if is_watched { self.watched.insert(name) } else { self.watched.remove(&name) };
     }
 
     /// Does what is due. Call it at [`Self::deadline`], after handling all input at hand.

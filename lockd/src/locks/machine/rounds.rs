@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use lockd_store::{
     clock::Moment,
-    voter::{Answer, Lease, LeaseId, Name, Op, Question, RoundId, Token},
+    voter::{Answer, Lease, LeaseId, Names, Op, Question, RoundId, Token},
 };
 
 use super::{
@@ -17,26 +17,28 @@ const UNAWAITED: RoundId = RoundId(0);
 
 pub enum Purpose {
     Vote {
-        name: Name,
+        names: Names,
         lease: Lease,
     },
     Renew {
-        name: Name,
+        names: Names,
         lease: Lease,
     },
     /// A renewal of the coordinator's own, made only to repair.
     Mend {
-        name: Name,
+        names: Names,
         lease: Lease,
     },
     Release {
-        name: Name,
+        names: Names,
         lease: Lease,
     },
     Abandon {
-        name: Name,
+        names: Names,
         lease: LeaseId,
     },
+    Revoke(Box<Question>),
+    Check,
     List,
     Join,
 }
@@ -171,6 +173,8 @@ impl Coordinator {
             Purpose::Vote { .. } => self.review_vote(id, &mut round),
             Purpose::Renew { .. } | Purpose::Mend { .. } => self.review_renewal(&mut round),
             Purpose::Release { .. } | Purpose::Abandon { .. } => self.review_release(id, &mut round),
+            Purpose::Revoke(_) => self.review_revocation(&mut round),
+            Purpose::Check => self.review_check(&mut round),
             Purpose::List => self.review_listing(id, &mut round),
             Purpose::Join => self.review_join(id, &mut round),
         }
@@ -179,8 +183,9 @@ impl Coordinator {
             return;
         }
         let (token, question) = match round.purpose {
-            Purpose::Release { name, lease } => (lease.token, Question::Release { name, lease }),
-            Purpose::Abandon { name, lease } => (Token(0), Question::Abandon { name, lease }),
+            Purpose::Release { names, lease } => (lease.token, Question::Release { names, lease }),
+            Purpose::Abandon { names, lease } => (Token(0), Question::Abandon { names, lease }),
+            Purpose::Revoke(question) => (Token(0), *question),
             _ => return,
         };
         let unheard = self.links.all().without(round.heard);

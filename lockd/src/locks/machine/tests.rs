@@ -1,14 +1,16 @@
 //! Transcripts of what the coordinator sends, for rules whose faults are too rare for the simulator to meet.
 
-use lockd_store::voter::{Answer, DeploymentId, Question, Roster, Status, Ttl, VoteInfo, VoterId};
+use lockd_store::voter::{
+    Answer, DeploymentId, Mode, Question, Roster, Standing, Status, Ttl, VoteInfo, VoterId,
+};
 
 use super::*;
-use crate::locks::{Acquire, Call};
+use crate::locks::{Call, Terms};
 
 const TTL: Ttl = Ttl::from_millis(300);
 
 fn lease() -> Lease {
-    Lease { id: 1.into(), attempt: AttemptId(1), token: Token(100) }
+    Lease { id: 1.into(), attempt: AttemptId(1), token: Token(100), mode: Mode::Exclusive }
 }
 
 /// A coordinator of three voters, whose answers the test makes up.
@@ -55,15 +57,17 @@ impl Bench {
     }
 
     fn acquire(&mut self, wait_ms: u64) {
-        self.call(Call::Acquire(Acquire::new("x", Some(300), wait_ms, "", "").unwrap()));
+        self.call(Call::Acquire(
+            Terms { name: "x", ttl_ms: Some(300), wait_ms, ..Terms::default() }.check().unwrap(),
+        ));
     }
 
     fn renew(&mut self) {
-        self.call(Call::Renew { name: "x".into(), lease: lease() });
+        self.call(Call::Renew { names: Name::from("x").into(), lease: lease() });
     }
 
     fn release(&mut self) {
-        self.call(Call::Release { name: "x".into(), lease: lease() });
+        self.call(Call::Release { names: Name::from("x").into(), lease: lease() });
     }
 
     fn answer(&mut self, voters: &[usize], round: u64, answer: &Answer) {
@@ -81,16 +85,23 @@ impl Bench {
 }
 
 fn renewed() -> Answer {
-    Answer::Renewed { ttl: TTL, owner: "".into() }
+    Answer::Renewed { ttl: TTL, hold: Duration::ZERO, owner: "".into() }
 }
 
 fn held(token: u64) -> Answer {
-    let lease = Lease { id: 9.into(), attempt: AttemptId(9), token: Token(token) };
-    let rival = VoteInfo { lease, owner: "".into(), ttl: TTL, left: TTL.duration() };
-    Answer::Held { rival, last_ticket: Ticket(0) }
+    let lease = Lease { id: 9.into(), attempt: AttemptId(9), token: Token(token), ..lease() };
+    let rival = VoteInfo {
+        lease,
+        owner: "".into(),
+        ttl: TTL,
+        left: TTL.duration(),
+        hold: Duration::ZERO,
+        standing: Standing::Live,
+    };
+    Answer::Held { rival, last_ticket: Ticket(0), free: None }
 }
 
-const LACKING: Answer = Answer::Lacking { mark: Token(7) };
+const LACKING: Answer = Answer::Lacking { witness: 7 };
 
 #[test]
 fn a_voter_that_lacked_a_lease_is_repaired_only_if_it_said_so_within_the_validity() {
@@ -101,7 +112,7 @@ fn a_voter_that_lacked_a_lease_is_repaired_only_if_it_said_so_within_the_validit
         bench.pass(delay);
         bench.answer(&[2], 1, &LACKING);
         let sent = bench.sent_to(2);
-        assert_eq!(sent.iter().filter(|op| matches!(op, Op::Repair { mark: Token(7), .. })).count(), repairs);
+        assert_eq!(sent.iter().filter(|op| matches!(op, Op::Repair { witness: 7, .. })).count(), repairs);
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use lockd_store::voter::{Answer, LeaseId, Name, Op, Ticket, Token};
+use lockd_store::voter::{Answer, LeaseId, Mode, Name, Op, Ticket, Token, Waiter};
 
 use super::{CallKey, Coordinator, links::Haste, rounds::Round};
-use crate::locks::{Call, Outcome};
+use crate::locks::{Acquire, Call, Outcome};
 
 /// This node's first waiter for a name tries this often unwoken, in case a message was lost.
 const POLL: Duration = Duration::from_secs(1);
@@ -33,15 +33,15 @@ impl Coordinator {
         if !queued {
             self.join_queue(call, last);
         }
-        if woken >= self.links.majority() { self.begin(call) } else { self.sleep(call) }
+        if woken >= self.links.majority() { self.rise(call) } else { self.sleep(call) }
     }
 
     fn join_queue(&mut self, call: CallKey, last: Ticket) {
         let fresh = Ticket(self.wall_number().max(last.max(self.highest_ticket).0.saturating_add(1)));
         let Some(pending) = self.calls.get_mut(call) else { return };
         let Call::Acquire(acquire) = &pending.call else { return };
-        let (name, lease, owner) = (acquire.name.clone(), acquire.lease, acquire.owner.clone());
-        let queue = self.queues.entry(name.clone()).or_default();
+        let (waiter, lease) = (waiter(acquire), acquire.lease);
+        let queue = self.queues.entry(acquire.names.first().clone()).or_default();
         // Until the voters know of one waiter here, a newcomer could take the lock ahead of it.
         let haste = if queue.is_empty() { Haste::Now } else { Haste::Soon };
         let kept = acquire.ticket.filter(|&ticket| !queue.contains_key(&(ticket, lease)));
@@ -49,7 +49,7 @@ impl Coordinator {
         self.highest_ticket = fresh;
         queue.insert((ticket, lease), call);
         pending.ticket = Some(ticket);
-        self.links.send_to(self.links.reachable(), Op::Wait { name, lease, ticket, owner }, haste);
+        self.links.send_to(self.links.reachable(), Op::Wait { waiter, lease, ticket }, haste);
         self.output.outcomes.push((pending.caller, Outcome::Queued(ticket)));
     }
 
@@ -58,7 +58,7 @@ impl Coordinator {
         let Some(pending) = self.calls.get(call).filter(|pending| pending.round.is_none()) else { return };
         let Call::Acquire(acquire) = &pending.call else { return };
         let until = pending.began + acquire.wait;
-        let is_first = self.first_waiter(&acquire.name) == Some(call);
+        let is_first = self.first_waiter(acquire.names.first()) == Some(call);
         self.begin_at(call, if is_first { until.min(self.now.boot + POLL) } else { until });
     }
 
@@ -77,25 +77,52 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn wake(&mut self, voter: usize, name: Name, place @ (ticket, lease): Place, mark: Token) {
+    pub(super) fn wake(
+        &mut self,
+        voter: usize,
+        name: Name,
+        place @ (ticket, lease): Place,
+        mode: Mode,
+        mark: Token,
+    ) {
         self.highest_token = self.highest_token.max(mark);
         let Some(&call) = self.queues.get(&name).and_then(|queue| queue.get(&place)) else {
             return self.links.send(voter, Op::Leave { name, lease, ticket }, Haste::Now);
         };
+        self.suggest(call, mode);
         let Some(pending) = self.calls.get_mut(call) else { return };
         pending.woken.insert(voter);
         if pending.woken.len() >= self.links.majority() {
-            self.begin(call);
+            self.rise(call);
         }
     }
 
-    /// A voter forgets a node's waiters when their connection ends.
+    fn rise(&mut self, call: CallKey) {
+        match self
+            .calls
+            .get(call)
+            .filter(|pending| pending.round.is_none())
+            .map(|pending| pending.rests_until)
+        {
+            Some(until) if until > self.now.boot => self.begin_at(call, until),
+            _ => self.begin(call),
+        }
+    }
+
+    /// A voter forgets a node's waiters and watches when their connection ends.
     pub(super) fn register_waiters(&mut self, voter: usize) {
         for (&(ticket, lease), call) in self.queues.values().flatten() {
             if let Some(Call::Acquire(acquire)) = self.calls.get(*call).map(|pending| &pending.call) {
-                let (name, owner) = (acquire.name.clone(), acquire.owner.clone());
-                self.links.send(voter, Op::Wait { name, lease, ticket, owner }, Haste::Now);
+                self.links.send(voter, Op::Wait { waiter: waiter(acquire), lease, ticket }, Haste::Now);
             }
         }
+        for name in &self.watched {
+            self.links.send(voter, Op::Watch(name.clone()), Haste::Now);
+            self.output.changed.push(name.clone());
+        }
     }
+}
+
+fn waiter(acquire: &Acquire) -> Waiter {
+    Waiter { names: acquire.names.clone(), mode: acquire.mode, owner: acquire.owner.clone() }
 }

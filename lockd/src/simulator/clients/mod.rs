@@ -3,12 +3,17 @@
 mod plain;
 mod sdk;
 
+use cache_sdk::Mode;
+
 use self::{plain::Plain, sdk::Sdk};
-use super::world::{Clock, Event, Host, MS, Time, World};
+use super::world::{Clock, Event, Extra, Host, MS, Time, World};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
-    name: &'static str,
+    pub names: &'static [&'static str],
+    pub mode: Mode,
+    pub least_hold: Time,
+    pub began: Time,
     ttl: Time,
     wait: Time,
     hold: Time,
@@ -18,8 +23,22 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn patient(name: &'static str, hold: Time) -> Self {
-        Self { name, ttl: 600 * MS, wait: 5000 * MS, hold, cancel_after: 5000 * MS, renews: true }
+    pub fn patient(names: &'static [&'static str], mode: Mode, hold: Time) -> Self {
+        Self {
+            names,
+            mode,
+            least_hold: 0,
+            began: 0,
+            ttl: 600 * MS,
+            wait: 5000 * MS,
+            hold,
+            cancel_after: 5000 * MS,
+            renews: true,
+        }
+    }
+
+    fn name_and_also(&self) -> (String, Vec<String>) {
+        (self.names[0].into(), self.names[1..].iter().map(|name| name.to_string()).collect())
     }
 }
 
@@ -54,7 +73,7 @@ impl World {
 
     pub fn begin_job(&mut self, client: usize, job: Job) {
         self.note(format_args!("Client({client}) begins {job:?}"));
-        self.clients[client].job = Some(job);
+        self.clients[client].job = Some(Job { began: self.now, ..job });
         self.plan(client, 0);
     }
 
@@ -64,17 +83,25 @@ impl World {
     }
 
     fn end_job(&mut self, client: usize) {
-        if let Some(job) = self.clients[client].job.take() {
-            self.checker.lets_go(self.now, job.name, client);
-        }
+        self.clients[client].job = None;
+        self.checker.lets_go(self.now, client);
         let rest = self.span(40 * MS);
         self.plan(client, rest);
     }
 
     fn random_job(&mut self) -> Job {
         let ttl = [15, 40, 100, 400][self.random.usize(..4)] * MS;
+        let mode = self.modes[self.random.usize(..self.modes.len())];
+        let names = self.names[self.random.usize(..self.names.len())];
         Job {
-            name: self.names[self.random.usize(..self.names.len())],
+            names: if let Mode::Permit(_) = mode { &names[..1] } else { names },
+            mode,
+            least_hold: if self.extra == Extra::MinimumHolds && self.chance(30) {
+                self.span(300) * MS
+            } else {
+                0
+            },
+            began: 0,
             ttl,
             wait: if self.chance(50) { 0 } else { self.span(800) * MS },
             hold: self.span(4 * ttl),

@@ -3,8 +3,9 @@
 
 use std::collections::BTreeMap;
 
+use cache_sdk::Mode;
 use lockd_proto::v1::{
-    AcquireRequest, ReleaseRequest, RenewRequest, Request, Requests, reply::Outcome, request::Call,
+    self, AcquireRequest, ReleaseRequest, RenewRequest, Request, Requests, reply::Outcome, request::Call,
 };
 
 use super::Job;
@@ -38,6 +39,7 @@ struct Sent {
     /// On its own clock.
     at: u64,
     floor: u64,
+    was_revoked: bool,
 }
 
 impl Plain {
@@ -59,7 +61,7 @@ impl Plain {
     }
 
     fn step(&mut self, world: &mut World, client: usize, job: Job) {
-        let name = job.name.to_owned();
+        let (name, also) = job.name_and_also();
         match &self.phase {
             Phase::Idle => {
                 if self.lease_id.is_empty() || !world.storming || world.chance(60) {
@@ -71,7 +73,13 @@ impl Plain {
             }
             &Phase::Acquiring { give_up } if world.now < give_up => {
                 let (ttl_ms, wait_ms, lease_id) = (Some(job.ttl / MS), job.wait / MS, self.lease_id.clone());
-                let request = AcquireRequest { name, ttl_ms, wait_ms, lease_id, ..AcquireRequest::default() };
+                let request = AcquireRequest {
+                    mode: if job.mode == Mode::Shared { v1::Mode::Shared } else { v1::Mode::Exclusive }
+                        .into(),
+                    permits: if let Mode::Permit(of) = job.mode { Some(of) } else { None },
+                    min_hold_ms: job.least_hold / MS,
+                    ..AcquireRequest { name, also, ttl_ms, wait_ms, lease_id, ..AcquireRequest::default() }
+                };
                 self.call(world, client, job, Call::Acquire(request));
                 let patience = if world.storming { MS + world.span(400 * MS) } else { job.cancel_after };
                 world.plan(client, patience);
@@ -80,7 +88,7 @@ impl Plain {
             Phase::Holding { lease, done, .. } if world.now < *done => {
                 let (lease, left) = (lease.clone(), done - world.now);
                 if job.renews {
-                    self.call(world, client, job, Call::Renew(RenewRequest { name, lease }));
+                    self.call(world, client, job, Call::Renew(RenewRequest { name, also, lease }));
                 }
                 self.rest(world, client, job, left);
             }
@@ -90,7 +98,7 @@ impl Plain {
                         world,
                         client,
                         job,
-                        Call::Release(ReleaseRequest { name, lease: lease.clone() }),
+                        Call::Release(ReleaseRequest { name, also, lease: lease.clone() }),
                     );
                 }
                 self.end(world, client);
@@ -110,20 +118,22 @@ impl Plain {
         let requests = Requests { requests: vec![Request { id: 0, call: Some(call) }] };
         world.tell_node(stream, Event::Requests { stream, requests });
         let at = world.clients[client].clock.read(world.now);
-        self.calls.insert(stream, Sent { at, floor: world.checker.highest_token(job.name) });
+        let was_revoked =
+            matches!(self.phase, Phase::Holding { token, .. } if world.checker.is_revoked(&job, token));
+        self.calls.insert(stream, Sent { at, floor: world.checker.highest_token(&job), was_revoked });
     }
 
     fn hear(&mut self, world: &mut World, client: usize, job: Job, sent: &Sent, outcome: Outcome) {
         match (&mut self.phase, outcome) {
             (Phase::Acquiring { .. }, Outcome::Granted(grant)) => {
-                world.checker.granted(job.name, grant.token, sent.floor);
+                world.checker.granted(&job, grant.token, sent.floor);
                 self.hang_up(world);
                 let (valid_until, done) = (sent.at + grant.valid_ms * MS, world.now + job.hold);
                 self.phase = Phase::Holding { lease: grant.lease, token: grant.token, valid_until, done };
                 self.rest(world, client, job, job.hold);
             }
             (Phase::Holding { token, valid_until, .. }, Outcome::Renewed(renewed)) => {
-                world.checker.renewed(*token, sent.floor);
+                world.checker.renewed(*token, sent.floor, sent.was_revoked);
                 *valid_until = (*valid_until).max(sent.at + renewed.valid_ms * MS);
             }
             (Phase::Acquiring { .. }, Outcome::Held(_)) => return self.end(world, client),
@@ -133,7 +143,7 @@ impl Plain {
         if let Phase::Holding { token, valid_until, .. } = self.phase {
             world.checker.holds(
                 world.now,
-                job.name,
+                &job,
                 client,
                 token,
                 world.clients[client].clock.when(valid_until),

@@ -67,12 +67,17 @@ impl Sdk {
             return self.let_go(world, client, now);
         }
         let job = world.clients[client].job.unwrap();
-        let ask = Ask::new(job.name.into(), "".into(), Duration::from_micros(job.ttl));
+        let ((name, also), least_hold) = (job.name_and_also(), Duration::from_micros(job.least_hold));
+        let ask = Ask {
+            also,
+            mode: job.mode,
+            least_hold,
+            ..Ask::new(name, "".into(), Duration::from_micros(job.ttl))
+        };
         let handle = self
             .machine
             .acquire(now, Ask { wait: Duration::from_micros(job.wait), fixed: !job.renews, ..ask });
-        self.acquire =
-            Some(Acquire { handle, floor: world.checker.highest_token(job.name), was_held: false });
+        self.acquire = Some(Acquire { handle, floor: world.checker.highest_token(&job), was_held: false });
         world.plan(client, job.cancel_after);
     }
 
@@ -81,15 +86,15 @@ impl Sdk {
         match self.machine.state(now, acquire.handle) {
             State::Held(hold) => {
                 if !std::mem::replace(&mut acquire.was_held, true) {
-                    world.checker.granted(job.name, hold.token.get(), acquire.floor);
+                    world.checker.granted(&job, hold.token.get(), acquire.floor);
                     world.plan(client, job.hold);
                 }
                 let until = world.clients[client].clock.when(hold.until.as_micros());
-                world.checker.holds(world.now, job.name, client, hold.token.get(), until);
+                world.checker.holds(world.now, &job, client, hold.token.get(), until);
             }
             // A holder that has lost its lease may take its time to notice.
             State::Failed(_) if !acquire.was_held => self.let_go(world, client, now),
-            State::Failed(_) => world.checker.lets_go(world.now, job.name, client),
+            State::Failed(_) => world.checker.lets_go(world.now, client),
             _ => {}
         }
     }

@@ -16,7 +16,7 @@ use super::{Output, Voter};
 use crate::{
     clock::Moment,
     voter::{
-        Ballot, Token,
+        Ballot, Mode, Token,
         record::{Cover, Record},
     },
 };
@@ -25,20 +25,28 @@ const LIFETIME: Duration = Duration::from_millis(100);
 /// Tokens follow the wall clock in microseconds, so this is ample for a lifetime.
 const HEADROOM: u64 = 1_000_000;
 
+/// A cover on any other kind would cost more leases after a power cut, or would not bound them.
+fn is_plain(ballot: &Ballot) -> bool {
+    ballot.lease.mode == Mode::Exclusive && ballot.names.more().is_empty() && ballot.hold.is_zero()
+}
+
 impl Voter {
     pub(super) fn is_covered(&self, ballot: &Ballot) -> bool {
         let covers = |cover: &Cover| {
             ballot.ttl.duration() <= cover.ttl.duration() && ballot.lease.token <= cover.ceiling
         };
-        self.state.covers.get(&ballot.name).is_some_and(covers)
+        self.state.covers.get(ballot.names.first()).is_some_and(covers) && is_plain(ballot)
     }
 
     pub(super) fn cover(&mut self, now: Moment, ballot: &Ballot) {
-        if !self.state.covers.contains_key(&ballot.name) {
-            self.covered.push_back((now + LIFETIME, ballot.name.clone()));
+        let name = ballot.names.first();
+        if !is_plain(ballot) {
+            return;
+        } else if !self.state.covers.contains_key(name) {
+            self.covered.push_back((now + LIFETIME, name.clone()));
         }
         let ceiling = Token(ballot.lease.token.0 + HEADROOM).min(Token::MAX);
-        self.record_synced(Record::Cover(ballot.name.clone(), Some(Cover { ttl: ballot.ttl, ceiling })));
+        self.record_synced(Record::Cover(name.clone(), Some(Cover { ttl: ballot.ttl, ceiling })));
     }
 
     /// Gives the last records. A cover left in the journal would make a planned reboot look like a power cut.

@@ -10,8 +10,8 @@ use crate::{
 
 const MOST_NAMES: usize = 1000;
 const MOST_WAITERS_OF_A_NAME: usize = 1000;
-/// A page ends once it has this many waiters.
-const MOST_WAITERS: usize = 2000;
+/// A page ends once it has this many holders and waiters.
+const MOST_LEASES: usize = 2000;
 
 impl Voter {
     pub(super) fn list(&mut self, now: Moment, prefix: &str, after: Option<Name>, most: u32) -> Answer {
@@ -25,27 +25,28 @@ impl Voter {
         let awaited = self.queues.names_from(start).take(most + 1);
         let names: BTreeSet<&Name> = voted.chain(awaited).filter(|name| name.starts_with(prefix)).collect();
 
-        let mut page = Page { mark: self.state.highest_mark(), ..Page::default() };
-        let mut waiters = 0;
+        let mut page = Page { mark: self.state.marks.highest(), ..Page::default() };
+        let mut leases = 0;
         for name in names {
-            if page.names.len() == most || waiters >= MOST_WAITERS {
+            if page.names.len() == most || leases >= MOST_LEASES {
                 page.more = true;
                 break;
             }
             let listed = self.listed(now, name);
-            waiters += listed.waiters.len();
+            leases += listed.votes.len() + listed.waiters.len();
             page.names.push(listed);
         }
         Answer::Page(Box::new(page))
     }
 
     fn listed(&self, now: Moment, name: &Name) -> Listed {
-        let live = self.state.votes.of(name).iter().filter(|vote| vote.deadline > now);
+        let holders = self.state.votes.of(name);
+        let live = holders.iter().filter(|vote| vote.deadline > now);
         let votes: Vec<_> = live.map(|vote| vote.info(now)).collect();
         let waiters = self
             .queues
             .in_order(name)
-            .filter(|(place, _)| votes.iter().all(|vote| vote.lease.id != place.lease))
+            .filter(|(place, _)| holders.of_lease(place.lease).all(|vote| vote.deadline <= now))
             .map(|(place, waiter)| (place.ticket, place.lease, waiter.owner.clone()));
         Listed { name: name.clone(), waiters: waiters.take(MOST_WAITERS_OF_A_NAME).collect(), votes }
     }

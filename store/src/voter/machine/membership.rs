@@ -46,14 +46,22 @@ impl Voter {
     pub(super) fn import(&mut self, now: Moment, page: Page) -> Answer {
         self.record_synced(Record::Mark(page.mark));
         for listed in page.names {
-            for VoteInfo { lease, owner, ttl, left } in listed.votes {
-                let copy = Vote { lease, deadline: now + left, ttl, copied: true, owner };
-                let vote = match self.state.votes.of(&listed.name).iter().find(|vote| vote.lease == lease) {
-                    Some(own) if own.deadline >= copy.deadline => continue,
-                    Some(own) => Vote { copied: own.copied, ..copy },
-                    None => copy,
+            for VoteInfo { lease, owner, ttl, left, hold, standing } in listed.votes {
+                let copy = Vote {
+                    deadline: now + left,
+                    copied: true,
+                    standing,
+                    ..Vote::new(lease, now, ttl, owner)
                 };
-                self.record(Record::Put(listed.name.clone(), vote));
+                let vote = match self.state.votes.of(&listed.name).get(lease.attempt) {
+                    Some(own) => Vote {
+                        deadline: own.deadline.max(copy.deadline),
+                        standing: own.standing.max(standing),
+                        ..own.clone()
+                    },
+                    None => copy.held_for(now, hold),
+                };
+                self.record(Record::put(listed.name.clone(), vote));
             }
         }
         Answer::Yes

@@ -3,6 +3,8 @@
 mod covering;
 mod listing;
 mod membership;
+mod revoking;
+mod turns;
 mod voting;
 
 use std::{
@@ -13,8 +15,8 @@ use std::{
 };
 
 use super::{
-    Answer, CacheId, CoordinatorId, Event, LeaseId, Name, Op, Question, Request, SessionId, State, View,
-    VoterId,
+    Answer, CacheId, CoordinatorId, Event, LeaseId, Name, Names, Op, Question, Request, SessionId, State,
+    View, VoterId,
     queue::{Place, Queues},
     record::{Identity, Record},
 };
@@ -48,6 +50,7 @@ struct Session {
     cache: Option<CacheId>,
     heard: Moment,
     events: Vec<Event>,
+    watched: BTreeSet<Name>,
 }
 
 /// One voter.
@@ -63,6 +66,10 @@ pub struct Voter {
     covered: VecDeque<(Moment, Name)>,
     /// Names on which a waiter may have become grantable.
     stirred: BTreeSet<Name>,
+    /// Watched names that have changed.
+    changed: BTreeSet<Name>,
+    /// Whether any session has ever watched one.
+    is_watched: bool,
     output: Output,
 }
 
@@ -80,6 +87,8 @@ impl Voter {
             abandoned_in_order: VecDeque::new(),
             covered: VecDeque::new(),
             stirred: BTreeSet::new(),
+            changed: BTreeSet::new(),
+            is_watched: false,
             output: Output::default(),
         };
         voter.set_identity(identity);
@@ -122,16 +131,26 @@ impl Voter {
                     let answer = self.answer(now, session, in_view, question);
                     self.send(session, Event::Answer(round, answer));
                 }
-                Op::Undo { name, attempt } => self.remove(&name, |vote| vote.lease.attempt == attempt),
-                Op::Repair { ballot, mark } if in_view && self.is_voting() => self.repair(now, ballot, mark),
+                Op::Undo { names, attempt } => names.iter().for_each(|name| self.remove(name, [attempt])),
+                Op::Repair { ballot, witness } if in_view && self.is_voting() => {
+                    self.repair(now, ballot, witness)
+                }
                 Op::Repair { .. } => {}
-                Op::Wait { name, lease, ticket, owner } => {
-                    self.queues.join(name.clone(), Place { ticket, lease, session }, owner);
-                    self.stir(&name);
+                Op::Wait { waiter, lease, ticket } => {
+                    let names = waiter.names.clone();
+                    self.queues.join(Place { ticket, lease, session }, waiter);
+                    names.iter().for_each(|name| self.stir(name));
                 }
                 Op::Leave { name, lease, ticket } => {
-                    self.queues.leave(&name, Place { ticket, lease, session });
-                    self.stir(&name);
+                    let left = self.queues.leave(&name, Place { ticket, lease, session });
+                    left.iter().flat_map(Names::iter).for_each(|name| self.stir(name));
+                }
+                Op::Watch(name) => {
+                    self.is_watched = true;
+                    self.sessions.entry(session).and_modify(|open| _ = open.watched.insert(name));
+                }
+                Op::Unwatch(name) => {
+                    _ = self.sessions.entry(session).and_modify(|open| _ = open.watched.remove(&name))
                 }
             }
         }
@@ -141,10 +160,12 @@ impl Voter {
         let (voting, joining) = (in_view && self.is_voting(), in_view && !self.is_voting());
         match question {
             Question::Vote { ballot, ticket } if voting => self.vote(now, session, ballot, ticket),
-            Question::Renew { name, lease } if voting => self.renew(now, name, lease),
+            Question::Renew { names, lease } if voting => self.renew(now, &names, lease),
+            Question::Revoke { name, leases, at_once } if voting => self.revoke(now, &name, leases, at_once),
+            Question::Check { name, token } if voting => self.check(now, &name, token),
             // Letting go is safe under any roster.
-            Question::Release { name, lease } => self.release(now, &name, lease),
-            Question::Abandon { name, lease } => self.abandon(&name, lease),
+            Question::Release { names, lease } => self.release(now, &names, lease),
+            Question::Abandon { names, lease } => self.abandon(&names, lease),
             Question::List { prefix, after, most } if in_view => self.list(now, &prefix, after, most),
             Question::Import(page) if joining => self.import(now, *page),
             Question::Admit(deployment) if joining => self.admit(deployment),
@@ -194,30 +215,24 @@ impl Voter {
         for name in mem::take(&mut self.stirred) {
             self.wake_grantable(&name);
         }
+        for name in mem::take(&mut self.changed) {
+            let watchers = self.sessions.values_mut().filter(|open| open.watched.contains(&name));
+            watchers.for_each(|open| open.events.push(Event::Changed(name.clone())));
+        }
         let pending = self.sessions.iter_mut().filter(|(_, open)| !open.events.is_empty());
         self.output.events.extend(pending.map(|(&session, open)| (session, mem::take(&mut open.events))));
         mem::take(&mut self.output)
     }
 
-    /// Wakes the first waiter of a free name, or the waiters of the lease that has the vote.
-    fn wake_grantable(&mut self, name: &Name) {
-        let votes = self.state.votes.of(name);
-        let first_waiter = || self.queues.in_order(name).next().map(|(place, _)| place.lease);
-        let Some(lease) = votes.first().map(|vote| vote.lease.id).or_else(first_waiter) else { return };
-        if votes.iter().any(|vote| vote.lease.id != lease) {
-            return;
-        }
-        let mark = self.state.mark(name);
-        for (place, waiter) in self.queues.of_lease(name, lease) {
-            if !votes.iter().any(|vote| Some(vote.lease.attempt) == waiter.voted)
-                && let Some(open) = self.sessions.get_mut(&place.session)
-            {
-                open.events.push(Event::Wake { name: name.clone(), lease, ticket: place.ticket, mark });
-            }
+    /// Notes that a name's votes or waiters have changed.
+    fn stir(&mut self, name: &Name) {
+        self.stir_queue(name);
+        if self.is_watched && self.sessions.values().any(|open| open.watched.contains(name)) {
+            self.changed.insert(name.clone());
         }
     }
 
-    fn stir(&mut self, name: &Name) {
+    fn stir_queue(&mut self, name: &Name) {
         if self.queues.contains(name) {
             self.stirred.insert(name.clone());
         }

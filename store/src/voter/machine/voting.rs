@@ -1,12 +1,14 @@
 //! The rules for giving, extending and removing votes.
 
+use std::time::Duration;
+
 use super::{MOST_ABANDONED, Voter};
 use crate::{
     clock::Moment,
     voter::{
-        Answer, Ballot, Lease, LeaseId, Name, SessionId, Ticket, Token, VoteInfo,
+        Answer, AttemptId, Ballot, Lease, LeaseId, Name, Names, SessionId, Ticket, Token, VoteInfo,
         queue::Place,
-        record::{Record, Vote},
+        record::{Record, Standing, Vote},
     },
 };
 
@@ -18,59 +20,73 @@ impl Voter {
         ballot: Ballot,
         ticket: Option<Ticket>,
     ) -> Answer {
-        let Ballot { name, lease, .. } = &ballot;
+        let Ballot { names, lease, .. } = &ballot;
         if self.abandoned.contains(&lease.id) || lease.token > Token::MAX {
             return Answer::No;
         }
-        self.expire(now, name);
-        if let Some(held) = self.held_against(now, name, lease.id) {
-            return held;
+        self.expire_all(now, names);
+        if let Some(obstacle) = self.obstacle(now, names, *lease, ticket) {
+            return obstacle;
         }
-        let first = self.queues.in_order(name).next().map(|(place, _)| *place);
-        if let Some(first) = first
-            && first.lease != lease.id
-            && ticket.is_none_or(|ticket| (first.ticket, first.lease) < (ticket, lease.id))
-            // A lease that has a vote already is past the queue.
-            && self.state.votes.of(name).is_empty()
-        {
-            // The first waiter should have taken a free name, so its wake may have been lost.
-            self.stir(name);
-            return Answer::Queued { last_ticket: self.queues.last_ticket(name) };
-        }
-        if lease.token <= self.state.highest_mark() && lease.token <= self.state.mark(name) {
-            return Answer::LowToken { mark: self.state.mark(name) };
+        // Mostly the token is the highest yet, and then the mark need not be fetched.
+        if lease.token <= self.state.marks.highest() && lease.token <= self.state.mark(names, lease.mode) {
+            return Answer::LowToken { mark: self.state.mark(names, lease.mode) };
         }
         let covered = self.is_covered(&ballot);
         if let Some(ticket) = ticket {
-            self.queues.note_vote(name, Place { ticket, lease: lease.id, session }, lease.attempt);
+            self.queues.note_vote(names, Place { ticket, lease: lease.id, session }, lease.attempt);
             if !covered {
                 self.cover(now, &ballot);
             }
         }
-        self.stir(name);
         self.install(now, ballot);
         self.output.sync |= !covered;
         Answer::Yes
     }
 
-    pub(super) fn renew(&mut self, now: Moment, name: Name, lease: Lease) -> Answer {
-        self.expire(now, &name);
-        let Some(vote) = self.state.votes.of(&name).iter().find(|vote| vote.lease == lease && !vote.copied)
-        else {
-            let lacking = Answer::Lacking { mark: self.state.mark(&name) };
-            return self.held_against(now, &name, lease.id).unwrap_or(lacking);
-        };
-        let answer = Answer::Renewed { ttl: vote.ttl, owner: vote.owner.clone() };
-        let deadline = vote.deadline.max(now + vote.ttl.duration());
-        self.record(Record::Put(name, Vote { deadline, ..vote.clone() }));
+    fn own_vote(&self, name: &str, lease: Lease) -> Option<&Vote> {
+        self.state.votes.of(name).get(lease.attempt).filter(|vote| vote.lease == lease)
+    }
+
+    pub(super) fn renew(&mut self, now: Moment, names: &Names, lease: Lease) -> Answer {
+        self.expire_all(now, names);
+        let (mut answer, mut is_whole) = (Answer::Revoked, true);
+        for name in names.iter() {
+            match self.own_vote(name, lease) {
+                Some(Vote { standing: Standing::Revoked, .. }) => return Answer::Revoked,
+                Some(vote @ Vote { standing: Standing::Live, copied: false, .. }) => {
+                    answer = Answer::Renewed {
+                        ttl: vote.ttl,
+                        hold: vote.hold_left(now),
+                        owner: vote.owner.clone(),
+                    }
+                }
+                _ => is_whole = false,
+            }
+        }
+        if !is_whole {
+            let lacking = Answer::Lacking { witness: self.state.witness(names, lease.mode) };
+            return self.held_against(now, names, lease).unwrap_or(lacking);
+        }
+        for name in names.iter() {
+            let Some(vote) = self.own_vote(name, lease) else { continue };
+            let (deadline, hold) = (vote.deadline.max(now + vote.ttl.duration()), vote.hold.clone());
+            let vote = Vote { deadline, hold: hold.filter(|hold| hold.until > now), ..vote.clone() };
+            self.record(Record::put(name.clone(), vote));
+        }
         answer
     }
 
-    /// An unmoved mark proves that no rival has had this voter's vote since it said that it lacked this one.
-    pub(super) fn repair(&mut self, now: Moment, ballot: Ballot, mark: Token) {
-        self.expire(now, &ballot.name);
-        if self.state.mark(&ballot.name) == mark
-            && self.held_against(now, &ballot.name, ballot.lease.id).is_none()
+    /// An unmoved witness proves that no rival has had this voter's vote since it said that it lacked this one.
+    pub(super) fn repair(&mut self, now: Moment, ballot: Ballot, witness: u64) {
+        let Ballot { ref names, lease, .. } = ballot;
+        self.expire_all(now, names);
+        let has_ended =
+            |name: &Name| self.own_vote(name, lease).is_some_and(|vote| vote.standing != Standing::Live);
+        if self.state.witness(names, lease.mode) == witness
+            && self.held_against(now, names, lease).is_none()
+            && !self.abandoned.contains(&lease.id)
+            && !names.iter().any(has_ended)
         {
             self.install(now, ballot);
             self.output.sync = true;
@@ -78,17 +94,39 @@ impl Voter {
     }
 
     /// Spares later tokens: the caller may have used the lease id again, and this release may be late.
-    pub(super) fn release(&mut self, now: Moment, name: &Name, lease: Lease) -> Answer {
-        let mut was_live = false;
-        self.remove(name, |vote| {
-            was_live |= vote.lease == lease && vote.deadline > now;
-            vote.lease.id == lease.id && vote.lease.token <= lease.token
-        });
+    pub(super) fn release(&mut self, now: Moment, names: &Names, lease: Lease) -> Answer {
+        let mut was_live = true;
+        for name in names.iter() {
+            was_live &= self
+                .own_vote(name, lease)
+                .is_some_and(|it| it.deadline > now && it.standing != Standing::Released);
+            let is_due =
+                |vote: &&Vote| vote.lease.token <= lease.token && vote.standing != Standing::Released;
+            while let Some(vote) = { self.state.votes.of(name).of_lease(lease.id).find(is_due) } {
+                let record = match vote.hold.as_ref().filter(|hold| hold.until > now) {
+                    Some(hold) => Record::put(
+                        name.clone(),
+                        Vote { deadline: hold.until, standing: Standing::Released, ..vote.clone() },
+                    ),
+                    None => Record::Remove(name.clone(), vote.lease.attempt),
+                };
+                self.record(record);
+                self.stir(name);
+            }
+        }
         if was_live { Answer::Yes } else { Answer::No }
     }
 
-    pub(super) fn abandon(&mut self, name: &Name, lease: LeaseId) -> Answer {
-        self.remove(name, |vote| vote.lease.id == lease);
+    pub(super) fn abandon(&mut self, names: &Names, lease: LeaseId) -> Answer {
+        for name in names.iter() {
+            let votes = self.state.votes.of(name).of_lease(lease);
+            self.remove(name, votes.map(|vote| vote.lease.attempt).collect::<Vec<_>>());
+        }
+        self.refuse_from_now(lease);
+        Answer::Yes
+    }
+
+    pub(super) fn refuse_from_now(&mut self, lease: LeaseId) {
         if self.abandoned.insert(lease) {
             self.abandoned_in_order.push_back(lease);
         }
@@ -97,39 +135,61 @@ impl Voter {
         {
             self.abandoned.remove(&oldest);
         }
-        Answer::Yes
+    }
+
+    fn expire_all(&mut self, now: Moment, names: &Names) {
+        if self.state.votes.deadline().is_some_and(|deadline| deadline <= now) {
+            names.iter().for_each(|name| self.expire(now, name));
+        }
     }
 
     /// Expiry is journalled like any removal, so that a reboot cannot revive a vote beside its successor.
     pub(super) fn expire(&mut self, now: Moment, name: &Name) {
-        if self.state.votes.deadline().is_some_and(|deadline| deadline <= now) {
-            self.remove(name, |vote| vote.deadline <= now);
-        }
+        let ended = self.state.votes.of(name).ended_by(now);
+        self.remove(name, ended.map(|vote| vote.lease.attempt).collect::<Vec<_>>());
     }
 
-    pub(super) fn remove(&mut self, name: &Name, mut doomed: impl FnMut(&Vote) -> bool) {
-        let votes = self.state.votes.of(name).iter();
-        for attempt in votes.filter(|vote| doomed(vote)).map(|vote| vote.lease.attempt).collect::<Vec<_>>() {
-            self.record(Record::Remove(name.clone(), attempt));
-            self.stir(name);
+    pub(super) fn remove(&mut self, name: &Name, attempts: impl IntoIterator<Item = AttemptId>) {
+        for attempt in attempts {
+            if self.state.votes.of(name).get(attempt).is_some() {
+                self.record(Record::Remove(name.clone(), attempt));
+                self.stir(name);
+            }
         }
     }
 
     /// The caller sees to it that no answer relies on the vote before it, or a cover for it, is on disk.
-    fn install(&mut self, now: Moment, Ballot { name, lease, ttl, owner }: Ballot) {
-        let vote = Vote { lease, deadline: now + ttl.duration(), ttl, copied: false, owner };
-        self.record(Record::Put(name, vote));
+    fn install(&mut self, now: Moment, Ballot { names, lease, ttl, hold, owner }: Ballot) {
+        let vote = Vote::new(lease, now, ttl, owner).held_for(now, hold);
+        for name in names.more() {
+            self.stir(name);
+            self.record(Record::put(name.clone(), vote.clone()));
+        }
+        self.stir(names.first());
+        self.record(Record::put(names.first().clone(), vote));
     }
 
-    fn held_against(&self, now: Moment, name: &str, lease: LeaseId) -> Option<Answer> {
-        let rivals = self.state.votes.of(name).iter().filter(|vote| vote.lease.id != lease);
-        let rival = rivals.max_by_key(|vote| vote.lease.token)?.info(now);
-        Some(Answer::Held { rival, last_ticket: self.queues.last_ticket(name) })
+    fn held_against(&self, now: Moment, names: &Names, lease: Lease) -> Option<Answer> {
+        let rival =
+            names.iter().find_map(|name| self.state.votes.of(name).rival(lease.id, lease.mode))?.info(now);
+        Some(Answer::Held { rival, last_ticket: self.queues.last_ticket(names), free: None })
     }
 }
 
 impl Vote {
+    fn hold_left(&self, now: Moment) -> Duration {
+        self.hold.as_ref().map_or(Duration::ZERO, |hold| hold.until - now)
+    }
+
     pub(super) fn info(&self, now: Moment) -> VoteInfo {
-        VoteInfo { lease: self.lease, owner: self.owner.clone(), ttl: self.ttl, left: self.deadline - now }
+        let Self { lease, ttl, standing, .. } = *self;
+        VoteInfo {
+            lease,
+            owner: self.owner.clone(),
+            ttl,
+            left: self.deadline - now,
+            hold: self.hold_left(now),
+            standing,
+        }
     }
 }

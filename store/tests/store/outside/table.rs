@@ -28,7 +28,10 @@ fn every_command_has_the_arity_flags_and_keys_that_it_has_in_redis() {
     let own: Vec<&str> = ours.keys().filter(|name| !theirs.contains_key(*name)).map(String::as_str).collect();
     let authority =
         ["authority", "authority|forget", "authority|help", "authority|order", "authority|report"];
-    assert_eq!(own, [&authority[..], &["client|no-sync", "delex", "delifeq", "voter", "waitaof"]].concat());
+    assert_eq!(
+        own,
+        [&authority[..], &["client|no-sync", "delex", "delifeq", "fencedset", "voter", "waitaof"]].concat()
+    );
     let differing = ours
         .iter()
         .filter_map(|(name, facts)| Some((name, facts, theirs.get(name).filter(|wanted| *wanted != facts)?)));

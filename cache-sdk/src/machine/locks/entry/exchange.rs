@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use lockd_proto::{
     MAX_WAIT_MS,
-    v1::{AbandonRequest, AcquireRequest, ReleaseRequest, RenewRequest, reply::Outcome, request::Call},
+    v1::{self, AbandonRequest, AcquireRequest, ReleaseRequest, RenewRequest, reply::Outcome, request::Call},
 };
 use uuid::Uuid;
 
 use super::{Entry, Flight, Kind, Patience, Phase, Undo, Watchdog};
-use crate::{Error, Holder, machine::Moment};
+use crate::{Error, Holder, Mode, machine::Moment};
 
 /// The pause before a renewal that a node refused is tried again.
 const RETRY: Duration = Duration::from_millis(50);
@@ -21,7 +21,7 @@ impl Entry {
             return None;
         }
         self.flight = Flight::Sent(now);
-        let name = self.ask.name.clone();
+        let (name, also) = (self.ask.name.clone(), self.ask.also.clone());
         match &mut self.phase {
             Phase::Asking { lease_id, request_id, ticket, last, patience } => {
                 let wait_ms = (patience.wait_until() - now).as_micros().div_ceil(1000) as u64;
@@ -29,28 +29,38 @@ impl Entry {
                 (*request_id, *last) = (id, wait_ms <= MAX_WAIT_MS);
                 Some(Call::Acquire(AcquireRequest {
                     name,
+                    also,
                     ttl_ms: Some(self.ask.ttl.as_millis() as u64),
                     wait_ms: wait_ms.min(MAX_WAIT_MS),
                     owner: String::from(&*self.ask.owner),
                     lease_id: text(lease_id),
                     ticket: *ticket,
+                    mode: if self.ask.mode == Mode::Shared {
+                        v1::Mode::Shared
+                    } else {
+                        v1::Mode::Unspecified
+                    }
+                    .into(),
+                    permits: if let Mode::Permit(of) = self.ask.mode { Some(of) } else { None },
+                    min_hold_ms: self.ask.least_hold.as_millis().try_into().unwrap_or(u64::MAX),
                 }))
             }
             Phase::Confirming { watchdog, .. } | Phase::Holding { watchdog, .. } => {
                 watchdog.renewing(now);
-                Some(Call::Renew(RenewRequest { name, lease: self.lease.clone() }))
+                Some(Call::Renew(RenewRequest { name, also, lease: self.lease.clone() }))
             }
             Phase::Releasing { .. } | Phase::Undoing { undo: Undo::Release, .. } => {
-                Some(Call::Release(ReleaseRequest { name, lease: self.lease.clone() }))
+                Some(Call::Release(ReleaseRequest { name, also, lease: self.lease.clone() }))
             }
             Phase::Undoing { undo: Undo::Abandon { lease_id, acquire_id }, .. } => {
                 Some(Call::Abandon(AbandonRequest {
                     name,
+                    also,
                     lease_id: text(lease_id),
                     acquire_id: *acquire_id,
                 }))
             }
-            Phase::Lost | Phase::Ended(_) => None,
+            Phase::Lost(_) | Phase::Ended(_) => None,
         }
     }
 
@@ -101,7 +111,7 @@ impl Entry {
                 watchdog.renewed(sent, renewed.valid_ms);
                 (*warned, self.changed) = (false, true);
             }
-            (Phase::Holding { .. }, Outcome::Lost(_)) => self.lose(),
+            (Phase::Holding { .. }, lost @ Outcome::Lost(_)) => self.lose(refusal(lost)),
             (Phase::Confirming { watchdog, .. }, Outcome::Renewed(renewed)) => {
                 watchdog.renewed(sent, renewed.valid_ms);
                 if now >= watchdog.until() {
@@ -111,7 +121,7 @@ impl Entry {
                     self.hand_over(now, watchdog);
                 }
             }
-            (Phase::Confirming { .. }, Outcome::Lost(_)) => return self.fail(now, Error::Lost),
+            (Phase::Confirming { .. }, lost @ Outcome::Lost(_)) => return self.fail(now, refusal(lost)),
             _ => self.renew_by(now + RETRY),
         }
         None
@@ -134,6 +144,7 @@ fn text(lease_id: &Uuid) -> String {
 
 fn refusal(outcome: Outcome) -> Error {
     match outcome {
+        Outcome::Lost(v1::Lost { revoked: true }) => Error::Revoked,
         Outcome::Lost(_) => Error::Lost,
         Outcome::Failure(failure) => Error::from_status(failure.code.into(), failure.message),
         _ => Error::Refused("the reply does not fit the request".to_owned()),

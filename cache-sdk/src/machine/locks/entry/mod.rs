@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Ask, Kind, State, patience::Patience, watchdog::Watchdog};
 use crate::{
-    Error,
+    Error, Token,
     machine::{Moment, PATIENCE},
 };
 
@@ -34,7 +34,7 @@ enum Phase {
         warned: bool,
     },
     /// Not released until the caller lets go: what is left of its votes gives the caller time to stop.
-    Lost,
+    Lost(Error),
     /// The caller let go while the lease was valid.
     Releasing {
         patience: Patience,
@@ -50,7 +50,7 @@ enum Phase {
 impl Phase {
     fn first_flight(&self) -> Flight {
         match self {
-            Self::Holding { .. } | Self::Lost | Self::Ended(_) => Flight::Idle,
+            Self::Holding { .. } | Self::Lost(_) | Self::Ended(_) => Flight::Idle,
             _ => Flight::Due,
         }
     }
@@ -75,7 +75,7 @@ enum Flight {
 
 /// A step that returns another entry leaves that one to clean up in the background.
 pub(super) struct Entry {
-    ask: Ask,
+    pub ask: Ask,
     /// The lease string, once there is one.
     lease: String,
     phase: Phase,
@@ -109,7 +109,7 @@ impl Entry {
             Phase::Holding { watchdog, .. } => {
                 watchdog.hold(now).map_or(State::Failed(Error::Lost), State::Held)
             }
-            Phase::Lost => State::Failed(Error::Lost),
+            Phase::Lost(why) => State::Failed(why.clone()),
             Phase::Releasing { .. } | Phase::Undoing { .. } => State::Releasing,
             Phase::Ended(Ok(())) => State::Released,
             Phase::Ended(Err(error)) => State::Failed(error.clone()),
@@ -122,8 +122,12 @@ impl Entry {
             Phase::Asking { .. } => Some(Kind::Acquire),
             Phase::Confirming { .. } | Phase::Holding { .. } => Some(Kind::Renew),
             Phase::Releasing { .. } | Phase::Undoing { .. } => Some(Kind::Release),
-            Phase::Lost | Phase::Ended(_) => None,
+            Phase::Lost(_) | Phase::Ended(_) => None,
         }
+    }
+
+    pub fn token(&self) -> Option<Token> {
+        if let Phase::Holding { watchdog, .. } = &self.phase { Some(watchdog.token) } else { None }
     }
 
     pub fn has_request(&self) -> bool {
@@ -152,7 +156,7 @@ impl Entry {
                 watchdog.until().min(risk_at).min(renew_at(watchdog))
             }
             Phase::Undoing { until, .. } => *until,
-            Phase::Lost | Phase::Ended(_) => Moment::NEVER,
+            Phase::Lost(_) | Phase::Ended(_) => Moment::NEVER,
         }
     }
 
@@ -167,7 +171,7 @@ impl Entry {
                 }
             }
             Phase::Holding { watchdog, .. } if now >= watchdog.limit() => return self.fail(now, Error::Lost),
-            Phase::Holding { watchdog, .. } if now >= watchdog.until() => self.lose(),
+            Phase::Holding { watchdog, .. } if now >= watchdog.until() => self.lose(Error::Lost),
             Phase::Holding { watchdog, warned } if !*warned && now >= watchdog.risk_at() => {
                 (*warned, self.changed) = (true, true);
             }
@@ -202,9 +206,9 @@ impl Entry {
     }
 
     /// No node knows of its lease any more.
-    pub fn revoke(&mut self) {
+    pub fn disown(&mut self) {
         if let Phase::Holding { .. } = self.phase {
-            self.lose();
+            self.lose(Error::Lost);
         }
     }
 
@@ -221,7 +225,8 @@ impl Entry {
                 // The caller knows, and must not be woken for it.
                 self.changed = false;
             }
-            Phase::Holding { .. } | Phase::Lost => return self.fail(now, Error::Lost),
+            Phase::Holding { .. } => return self.fail(now, Error::Lost),
+            Phase::Lost(why) => return self.fail(now, why.clone()),
             Phase::Asking { .. } | Phase::Confirming { .. } => {
                 self.enter(self.undoing(now, true).unwrap_or(Phase::Ended(Ok(()))));
             }
@@ -270,9 +275,9 @@ impl Entry {
         self.enter(Phase::Holding { watchdog, warned: false });
     }
 
-    fn lose(&mut self) {
-        tracing::warn!(name = self.ask.name, "a lease ended before it was released");
-        self.enter(Phase::Lost);
+    fn lose(&mut self, why: Error) {
+        tracing::warn!(name = self.ask.name, "{why} before it was released");
+        self.enter(Phase::Lost(why));
     }
 
     fn enter(&mut self, phase: Phase) {

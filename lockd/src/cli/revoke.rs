@@ -1,0 +1,45 @@
+//! `lockd revoke`: takes a lock from its holders.
+
+use serde_json::{Value, json};
+
+use super::{endpoints::Endpoints, exit::Failure, locks::holder_json, output};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The lock
+    name: String,
+    /// Free it at once. Its holder may still be at work, and only a resource that checks the token is safe from that
+    #[arg(long)]
+    now: bool,
+    /// Revoke only the holder with this token
+    #[arg(long)]
+    token: Option<u64>,
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    endpoints: Endpoints,
+}
+
+pub(super) async fn main(args: Args) -> Result<u8, Failure> {
+    let mut request = args.endpoints.connect().await?.revoke(&args.name);
+    if let Ok(user) = std::env::var("USER") {
+        request = request.by(format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy()));
+    }
+    request = args.token.into_iter().fold(request, |request, token| request.only(token));
+    let holders = if args.now { request.now() } else { request }.send().await?;
+    output::print(&match &holders[..] {
+        _ if args.json => {
+            json!({ "revoked": holders.iter().map(holder_json).collect::<Value>() }).to_string()
+        }
+        [] => "There was no holder to revoke.".into(),
+        _ => output::table(
+            ["REVOKED", "TOKEN", "ENDS WITHIN"],
+            holders.iter().map(|holder| {
+                let left = if args.now { 0.0 } else { holder.expires_in.as_secs_f64() };
+                [holder.owner.clone(), holder.token.to_string(), format!("{left:.1}s")]
+            }),
+        ),
+    })?;
+    Ok(0)
+}
