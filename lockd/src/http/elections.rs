@@ -76,16 +76,22 @@ async fn campaign(
 /// Goes on leading for another TTL.
 #[utoipa::path(post, path = "/v1/elections/{name}/renew", operation_id = "renew_leadership", params(("name" = String, Path)),
     request_body = LeaseRequest,
-    responses((status = 200, description = "Renewed", body = Renewed), (status = 410, description = "`lost`", body = Refusal)),
-)]
+    responses(
+        (status = 200, description = "Renewed", body = Renewed),
+        (status = 400, description = "`invalid`", body = Refusal),
+        (status = 410, description = "`lost`", body = Refusal),
+))]
 async fn renew(locks: State<Locks>, name: Named, body: Body<LeaseRequest>) -> Result<Json<Renewed>, Refusal> {
     locks::renew(locks, name, body).await
 }
 
 /// Lets the next candidate lead.
 #[utoipa::path(post, path = "/v1/elections/{name}/resign", params(("name" = String, Path)), request_body = LeaseRequest,
-    responses((status = 200, description = "Resigned", body = Released), (status = 410, description = "`lost`", body = Refusal)),
-)]
+    responses(
+        (status = 200, description = "Resigned", body = Released),
+        (status = 400, description = "`invalid`", body = Refusal),
+        (status = 410, description = "`lost`", body = Refusal),
+))]
 async fn resign(
     locks: State<Locks>,
     name: Named,

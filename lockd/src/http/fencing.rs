@@ -39,6 +39,7 @@ pub struct Checked {
 #[utoipa::path(get, path = "/v1/locks/{name}/check", params(("name" = String, Path), Token),
     responses(
         (status = 200, description = "The answer", body = Checked),
+        (status = 400, description = "`invalid`", body = Refusal),
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
 async fn check(
@@ -54,6 +55,7 @@ async fn check(
     request_body(content = String, content_type = "application/octet-stream"),
     responses(
         (status = 204, description = "Written"),
+        (status = 400, description = "`invalid`", body = Refusal),
         (status = 409, description = "`stale`", body = Refusal),
 ))]
 async fn write(

@@ -8,6 +8,8 @@ use super::{clients::Job, world::Time};
 
 struct Hold {
     client: usize,
+    /// When its job began.
+    began: Time,
     mode: Mode,
     token: u64,
     /// When its holder's own clock says that it is over.
@@ -87,11 +89,11 @@ impl Checker {
                 !matches!(job.mode, Mode::Permit(of) if beside >= of),
                 "L1: {name} has more holders than permits"
             );
-            match holds.iter_mut().rfind(|it| (it.client, it.token) == (client, token)) {
+            match holds.iter_mut().rfind(|it| (it.client, it.began) == (client, job.began)) {
                 Some(own) => own.until = until,
                 None => {
                     let kept_until = job.began + job.least_hold * 98 / 100;
-                    holds.push(Hold { client, mode: job.mode, token, until, kept_until });
+                    holds.push(Hold { client, began: job.began, mode: job.mode, token, until, kept_until });
                 }
             }
         }

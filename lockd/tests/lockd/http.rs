@@ -251,7 +251,11 @@ async fn the_description_has_every_route_and_each_of_them_exists() {
         assert!(api["paths"][format!("/v1/locks{route}")].is_object(), "{route} is not described");
     }
     for (path, methods) in api["paths"].as_object().unwrap() {
-        for (method, operation) in methods.as_object().unwrap() {
+        // Streams never end.
+        let is_plain = |(_, it): &(_, &serde_json::Value)| {
+            it["responses"]["200"]["content"]["text/event-stream"].is_null()
+        };
+        for (method, operation) in methods.as_object().unwrap().iter().filter(is_plain) {
             let request =
                 Request::builder().method(&*method.to_uppercase()).uri(path.replace(['{', '}'], ""));
             let status = http.send(request, "").await.status.to_string();

@@ -5,11 +5,12 @@
 //! **Mechanism.** Names share a fixed number of slots, so that a released name costs no memory. Sharing only makes a
 //! token fail that could have passed. Readers need not pass each other, or those on different nodes would keep failing
 //! each other's attempts. So a slot knows which kind of vote was highest, and the highest of all other kinds. Each of
-//! a semaphore's numbers has a slot too.
+//! a semaphore's numbers has a slot too. And the tokens of one lease id always rise, since a release removes its votes up to
+//! a token: it must reach an earlier attempt, and must not reach a later one.
 
 use std::hash::{BuildHasher, Hash};
 
-use super::{Mode, Token};
+use super::{Lease, LeaseId, Mode, Token};
 
 const SLOTS: usize = 16_384;
 
@@ -23,6 +24,8 @@ struct Slot {
 
 pub struct Marks {
     slots: Vec<Slot>,
+    /// By lease id, for the modes that need not pass their own kind.
+    leases: Vec<Token>,
     /// No mark is below this.
     floor: Token,
     highest: Token,
@@ -30,7 +33,12 @@ pub struct Marks {
 
 impl Default for Marks {
     fn default() -> Self {
-        Self { slots: vec![Slot::default(); SLOTS], floor: Token(0), highest: Token(0) }
+        Self {
+            slots: vec![Slot::default(); SLOTS],
+            leases: vec![Token(0); SLOTS],
+            floor: Token(0),
+            highest: Token(0),
+        }
     }
 }
 
@@ -66,6 +74,17 @@ impl Marks {
             slot.top = token.max(least);
             self.highest = self.highest.max(slot.top);
         }
+    }
+
+    pub fn raise_own(&mut self, lease: Lease) {
+        if lease.mode != Mode::Exclusive {
+            let mark = &mut self.leases[slot(lease.id)];
+            *mark = lease.token.max(*mark);
+        }
+    }
+
+    pub fn own(&self, lease: LeaseId, mode: Mode) -> Token {
+        if mode == Mode::Exclusive { Token(0) } else { self.leases[slot(lease)] }
     }
 
     fn each(&self, name: &str, mode: Mode) -> impl Iterator<Item = Token> {

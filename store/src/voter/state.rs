@@ -77,6 +77,7 @@ impl State {
 
     fn put(&mut self, name: Name, mut vote: Vote) {
         self.marks.raise(&name, vote.lease.mode, vote.lease.token);
+        self.marks.raise_own(vote.lease);
         if vote.owner != self.last_owner {
             self.last_owner = vote.owner;
         }
@@ -97,8 +98,8 @@ impl State {
     }
 
     /// What a token must pass.
-    pub(super) fn mark(&self, names: &Names, mode: Mode) -> Token {
-        names.iter().map(|name| self.marks.of(name, mode)).max().unwrap_or_default()
+    pub(super) fn mark(&self, names: &Names, lease: LeaseId, mode: Mode) -> Token {
+        names.iter().map(|name| self.marks.of(name, mode)).fold(self.marks.own(lease, mode), Token::max)
     }
 
     pub(super) fn witness(&self, names: &Names, mode: Mode) -> u64 {

@@ -216,6 +216,16 @@ fn a_revocation_is_synced_spares_a_successor_and_bars_a_repair() {
 }
 
 #[test]
+fn a_readers_token_must_pass_only_its_own_lease_ids() {
+    let reader = |id, token| Lease { mode: Mode::Shared, ..lease(id, token) };
+    let mut bench = Bench::new();
+    bench.vote(reader(1, 20));
+    bench.release(reader(1, 20));
+    assert!(matches!(bench.vote(reader(1, 10)), Answer::LowToken { mark: Token(20) }));
+    assert!(matches!(bench.vote(reader(2, 10)), Answer::Yes));
+}
+
+#[test]
 fn a_retried_permit_is_led_to_the_number_that_it_has() {
     let permit = |id, token, number| Lease { mode: Mode::Permit { of: 3, number }, ..lease(id, token) };
     let mut bench = Bench::new();

@@ -131,7 +131,7 @@ impl Voter {
         });
         woken.dedup_by_key(|(place, ..)| **place);
         for (place, waiter, mode) in woken {
-            let mark = self.state.mark(&waiter.names, mode);
+            let mark = self.state.mark(&waiter.names, place.lease, mode);
             let (name, lease, ticket) = (waiter.names.first().clone(), place.lease, place.ticket);
             if let Some(open) = self.sessions.get_mut(&place.session) {
                 open.events.push(Event::Wake { name, lease, ticket, mode, mark });

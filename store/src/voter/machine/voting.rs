@@ -29,8 +29,10 @@ impl Voter {
             return obstacle;
         }
         // Mostly the token is the highest yet, and then the mark need not be fetched.
-        if lease.token <= self.state.marks.highest() && lease.token <= self.state.mark(names, lease.mode) {
-            return Answer::LowToken { mark: self.state.mark(names, lease.mode) };
+        if lease.token <= self.state.marks.highest()
+            && lease.token <= self.state.mark(names, lease.id, lease.mode)
+        {
+            return Answer::LowToken { mark: self.state.mark(names, lease.id, lease.mode) };
         }
         let covered = self.is_covered(&ballot);
         if let Some(ticket) = ticket {
