@@ -39,7 +39,7 @@ pub fn lease(text: &str, names: &Names) -> Result<Lease, Error> {
         let more = if more.is_empty() { Vec::new() } else { const_hex::decode(more).ok()? };
         let mode = if more.is_empty() { Mode::Exclusive } else { postcard::from_bytes(&more).ok()? };
         let (attempt, token) = (AttemptId((proof >> 64) as u64), Token(proof as u64));
-        Some((Lease { id: if_random(Uuid::from_u128(id))?, attempt, token, mode }, more))
+        mode.is_valid().then_some((Lease { id: if_random(Uuid::from_u128(id))?, attempt, token, mode }, more))
     };
     let cause = match read() {
         Some((lease, more)) if more.iter().eq(&particulars(names, lease.mode)) => return Ok(lease),

@@ -38,6 +38,11 @@ impl Mode {
         }
     }
 
+    /// Whether a permit's number is one that its semaphore has.
+    pub fn is_valid(self) -> bool {
+        !matches!(self, Self::Permit { of, number } if number >= of)
+    }
+
     /// Whether two leases cannot hold one name in these modes at once.
     pub fn conflicts_with(self, other: Self) -> bool {
         self.kind() != other.kind() || self == other && self != Self::Shared

@@ -235,6 +235,12 @@ fn a_retried_permit_is_led_to_the_number_that_it_has() {
 }
 
 #[test]
+fn a_permit_that_the_semaphore_does_not_have_gets_no_vote() {
+    let permit = Lease { mode: Mode::Permit { of: 3, number: 3 }, ..lease(1, 10) };
+    assert!(matches!(Bench::new().vote(permit), Answer::No));
+}
+
+#[test]
 fn a_restart_keeps_deadlines_and_a_reboot_gives_a_full_ttl() {
     let mut bench = Bench::new();
     bench.vote(lease(1, 10));

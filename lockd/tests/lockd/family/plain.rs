@@ -61,6 +61,17 @@ async fn each_kind_is_taken_over_http_and_bad_terms_are_named() {
 }
 
 #[tokio::test]
+async fn a_lease_with_a_damaged_permit_number_is_refused() {
+    let cluster = formed(1).await;
+    let http = Http(cluster.http(0));
+    let mut grant = http.acquire("s", json!({ "permits": 1 })).await.granted();
+    grant.lease.pop();
+    grant.lease.push('1');
+    http.release("s", &grant).await.refused(400, "invalid", "not one that lockd gave");
+    http.renew("s", &grant).await.refused(400, "invalid", "not one that lockd gave");
+}
+
+#[tokio::test]
 async fn a_lock_and_an_election_are_followed_as_server_sent_events_until_the_node_stops() {
     let mut cluster = formed(1).await;
     let http = Http(cluster.http(0));

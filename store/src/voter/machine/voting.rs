@@ -21,7 +21,7 @@ impl Voter {
         ticket: Option<Ticket>,
     ) -> Answer {
         let Ballot { names, lease, .. } = &ballot;
-        if self.abandoned.contains(&lease.id) || lease.token > Token::MAX {
+        if self.abandoned.contains(&lease.id) || lease.token > Token::MAX || !lease.mode.is_valid() {
             return Answer::No;
         }
         self.expire_all(now, names);
