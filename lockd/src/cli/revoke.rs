@@ -36,7 +36,7 @@ pub(super) async fn main(args: Args) -> Result<u8, Failure> {
         _ => output::table(
             ["REVOKED", "TOKEN", "ENDS WITHIN"],
             holders.iter().map(|holder| {
-                let left = if args.now { 0.0 } else { holder.expires_in.as_secs_f64() };
+                let left = holder.expires_in.as_secs_f64();
                 [holder.owner.clone(), holder.token.to_string(), format!("{left:.1}s")]
             }),
         ),

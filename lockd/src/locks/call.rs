@@ -224,6 +224,7 @@ pub struct Holder {
     /// Only its token and mode may be shown.
     pub lease: Lease,
     pub expires_in: Duration,
+    pub ttl: Ttl,
     pub standing: Standing,
     /// Whether a majority has shown it. While a voter is away, an attempt that will fail can look like a holder.
     pub is_certain: bool,

@@ -218,7 +218,7 @@ fn rival(round: &Round) -> Option<(&VoteInfo, usize)> {
 
 impl From<&VoteInfo> for Holder {
     fn from(vote: &VoteInfo) -> Self {
-        let VoteInfo { lease, left, standing, .. } = *vote;
-        Self { owner: vote.owner.clone(), lease, expires_in: left, standing, is_certain: false }
+        let VoteInfo { lease, left, ttl, standing, .. } = *vote;
+        Self { owner: vote.owner.clone(), lease, expires_in: left, ttl, standing, is_certain: false }
     }
 }

@@ -39,10 +39,11 @@ impl Coordinator {
         let listing = merge(pages, needed, self.links.majority());
         let Some(pending) = self.calls.get_mut(call) else { return };
         let outcome = match &pending.call {
-            Call::Revoke { name, only, .. } => {
+            Call::Revoke { name, only, at_once } => {
                 let holders =
                     listing.locks.into_iter().filter(|lock| lock.name == *name).flat_map(|lock| lock.holders);
                 let holders = holders.filter(|holder| only.is_none_or(|token| token == holder.lease.token));
+                let holders = holders.map(|holder| holder.once_revoked(*at_once));
                 (pending.round, pending.targets) = (None, Some(Box::new(holders.collect())));
                 return self.begin(call);
             }

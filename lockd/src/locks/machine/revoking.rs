@@ -1,12 +1,23 @@
 //! Revocation, and the question whether a token is current.
 
-use lockd_store::voter::{Answer, Name, Question, RoundId, Token};
+use std::time::Duration;
+
+use lockd_store::voter::{Answer, Name, Question, RoundId, Standing, Token};
 
 use super::{
     CallKey, Coordinator,
     rounds::{Purpose, Round},
 };
 use crate::locks::{Holder, Outcome};
+
+impl Holder {
+    /// With the time that a revocation leaves it, which has none of a minimum hold.
+    pub(super) fn once_revoked(self, at_once: bool) -> Self {
+        let most =
+            if at_once || self.standing == Standing::Released { Duration::ZERO } else { self.ttl.duration() };
+        Self { expires_in: self.expires_in.min(most), ..self }
+    }
+}
 
 impl Coordinator {
     /// The holders were read first, so that a revocation which comes late cannot hit a successor.

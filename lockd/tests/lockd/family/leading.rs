@@ -69,6 +69,7 @@ async fn a_revoked_holder_is_told_at_once_and_keeps_others_out_until_it_lets_go(
     operator.revoke("job").now().send().await.unwrap();
     assert!(lock(&operator, "job").wait(PATIENCE).acquire().await.unwrap().token() > successor.token());
     timeout(PATIENCE, successor.lost()).await.unwrap();
+    assert!(successor.is_revoked());
     assert_eq!(operator.revoke("free").send().await, Ok(Vec::new()));
 }
 
@@ -80,4 +81,15 @@ async fn one_reader_is_revoked_by_its_token() {
     assert_eq!(client.revoke("doc").only(readers[0].token()).now().send().await.unwrap().len(), 1);
     readers[0].lost().await;
     assert!(readers[1].is_held() && client.is_current("doc", readers[1].token()).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_revocation_says_how_long_is_left_once_the_minimum_hold_is_gone() {
+    let (_node, client) = node().await;
+    let request = client.lock("job").ttl(ms(60_000)).hold_at_least(ms(600_000));
+    let left = async || client.revoke("job").send().await.unwrap()[0].expires_in;
+    request.clone().acquire().await.unwrap().release().await.unwrap();
+    assert_eq!(left().await, Duration::ZERO);
+    let _guard = request.acquire().await.unwrap();
+    assert_eq!(left().await, ms(60_000));
 }

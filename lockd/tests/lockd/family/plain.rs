@@ -72,6 +72,22 @@ async fn a_lease_with_a_damaged_permit_number_is_refused() {
 }
 
 #[tokio::test]
+async fn a_revocation_reaches_every_grant_of_a_retried_acquire() {
+    let cluster = formed(1).await;
+    let http = Http(cluster.http(0));
+    for (name, now) in [("gently", false), ("now", true)] {
+        let terms = json!({ "lease_id": uuid::Uuid::new_v4().to_string() });
+        let grants =
+            [http.acquire(name, terms.clone()).await.granted(), http.acquire(name, terms).await.granted()];
+        http.post(&format!("/v1/locks/{name}/revoke"), &json!({ "now": now }).to_string()).await.ok();
+        for grant in &grants {
+            http.renew(name, grant).await.refused(410, "lost", "revoked");
+        }
+        assert_eq!(http.acquire(name, json!({})).await.status, if now { 200 } else { 409 });
+    }
+}
+
+#[tokio::test]
 async fn a_lock_and_an_election_are_followed_as_server_sent_events_until_the_node_stops() {
     let mut cluster = formed(1).await;
     let http = Http(cluster.http(0));

@@ -8,7 +8,7 @@ mod turns;
 mod voting;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     mem,
     ops::Bound,
     time::Duration,
@@ -53,6 +53,13 @@ struct Session {
     watched: BTreeSet<Name>,
 }
 
+/// Why a lease id gets no more votes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Refusal {
+    Abandoned,
+    Revoked,
+}
+
 /// One voter.
 pub struct Voter {
     state: State,
@@ -60,7 +67,7 @@ pub struct Voter {
     view: View,
     queues: Queues,
     sessions: BTreeMap<SessionId, Session>,
-    abandoned: HashSet<LeaseId>,
+    abandoned: HashMap<LeaseId, Refusal>,
     abandoned_in_order: VecDeque<LeaseId>,
     /// When to lift each cover, earliest first.
     covered: VecDeque<(Moment, Name)>,
@@ -83,7 +90,7 @@ impl Voter {
             view: View::default(),
             queues: Queues::default(),
             sessions: BTreeMap::new(),
-            abandoned: HashSet::new(),
+            abandoned: HashMap::new(),
             abandoned_in_order: VecDeque::new(),
             covered: VecDeque::new(),
             stirred: BTreeSet::new(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{MOST_ABANDONED, Voter};
+use super::{MOST_ABANDONED, Refusal, Voter};
 use crate::{
     clock::Moment,
     voter::{
@@ -21,7 +21,7 @@ impl Voter {
         ticket: Option<Ticket>,
     ) -> Answer {
         let Ballot { names, lease, .. } = &ballot;
-        if self.abandoned.contains(&lease.id) || lease.token > Token::MAX || !lease.mode.is_valid() {
+        if self.abandoned.contains_key(&lease.id) || lease.token > Token::MAX || !lease.mode.is_valid() {
             return Answer::No;
         }
         self.expire_all(now, names);
@@ -66,7 +66,9 @@ impl Voter {
                 _ => is_whole = false,
             }
         }
-        if !is_whole {
+        if !is_whole && self.abandoned.get(&lease.id) == Some(&Refusal::Revoked) {
+            return Answer::Revoked;
+        } else if !is_whole {
             let lacking = Answer::Lacking { witness: self.state.witness(names, lease.mode) };
             return self.held_against(now, names, lease).unwrap_or(lacking);
         }
@@ -87,7 +89,7 @@ impl Voter {
             |name: &Name| self.own_vote(name, lease).is_some_and(|vote| vote.standing != Standing::Live);
         if self.state.witness(names, lease.mode) == witness
             && self.held_against(now, names, lease).is_none()
-            && !self.abandoned.contains(&lease.id)
+            && !self.abandoned.contains_key(&lease.id)
             && !names.iter().any(has_ended)
         {
             self.install(now, ballot);
@@ -124,12 +126,12 @@ impl Voter {
             let votes = self.state.votes.of(name).of_lease(lease);
             self.remove(name, votes.map(|vote| vote.lease.attempt).collect::<Vec<_>>());
         }
-        self.refuse_from_now(lease);
+        self.refuse_from_now(lease, Refusal::Abandoned);
         Answer::Yes
     }
 
-    pub(super) fn refuse_from_now(&mut self, lease: LeaseId) {
-        if self.abandoned.insert(lease) {
+    pub(super) fn refuse_from_now(&mut self, lease: LeaseId, why: Refusal) {
+        if self.abandoned.insert(lease, why).is_none() {
             self.abandoned_in_order.push_back(lease);
         }
         if self.abandoned.len() > MOST_ABANDONED
