@@ -176,7 +176,7 @@ impl Locks {
         for handle in
             self.handles(|entry| entry.token().is_some_and(|it| tokens.binary_search(&it.0).is_ok()))
         {
-            self.edit(handle, |entry| entry.renew_by(now));
+            self.edit(handle, |entry| entry.ask_by(now));
         }
     }
 

@@ -46,6 +46,9 @@ impl Watchdog {
     /// The caller has the lease from now on.
     pub fn hand_over(&mut self, now: Moment, ask: &Ask) {
         (self.limit, self.fixed, self.renewals) = (now + ask.longest_hold, ask.fixed, 0);
+        if self.fixed {
+            self.renew_at = Moment::NEVER;
+        }
     }
 
     pub fn until(&self) -> Moment {
@@ -57,7 +60,7 @@ impl Watchdog {
     }
 
     pub fn renew_at(&self) -> Moment {
-        if self.fixed { Moment::NEVER } else { self.renew_at }
+        self.renew_at
     }
 
     pub fn risk_at(&self) -> Moment {
@@ -76,15 +79,25 @@ impl Watchdog {
 
     /// Brings the next renewal forward to `moment`.
     pub fn renew_by(&mut self, moment: Moment) {
+        if !self.fixed {
+            self.ask_by(moment);
+        }
+    }
+
+    /// The same even for a fixed lease, which learns from the answer whether it was revoked, but gains no time.
+    pub fn ask_by(&mut self, moment: Moment) {
         self.renew_at = self.renew_at.min(moment);
     }
 
     /// A renewal leaves now. The next is planned here, so that a call to hurry that comes meanwhile counts.
     pub fn renewing(&mut self, now: Moment) {
-        self.renew_at = next_renewal(now, self.period);
+        self.renew_at = if self.fixed { Moment::NEVER } else { next_renewal(now, self.period) };
     }
 
     pub fn renewed(&mut self, sent: Moment, valid_ms: u64) {
+        if self.fixed {
+            return;
+        }
         self.proven_at = sent;
         self.valid_until = self.valid_until.max(sent + Duration::from_millis(valid_ms));
         self.renewals += 1;

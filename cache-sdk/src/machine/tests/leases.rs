@@ -80,6 +80,23 @@ fn a_fixed_lease_is_never_renewed() {
 }
 
 #[test]
+fn a_fixed_lease_learns_of_its_revocation_and_gains_no_time_by_asking() {
+    let (mut bench, handle) = Bench::holding(Ask { fixed: true, ..ask() });
+    let rumour = || Replies { revoked: vec![7], ..Replies::default() };
+    let before = bench.state(handle);
+    bench.pass(ms(100));
+    bench.deliver(rumour());
+    bench.pass(ms(1));
+    bench.answer(RENEWED);
+    bench.pass(TTL / 2);
+    assert_eq!((bench.sent(), bench.state(handle)), (vec![], before));
+    bench.deliver(rumour());
+    bench.pass(ms(1));
+    bench.answer(Outcome::Lost(v1::Lost { revoked: true }));
+    assert_eq!(bench.state(handle), State::Failed(Error::Revoked));
+}
+
+#[test]
 fn the_longest_hold_ends_the_lease_and_frees_the_lock() {
     let (mut bench, handle) = Bench::holding(Ask { longest_hold: ms(1500), ..ask() });
     bench.pass(ms(1000));

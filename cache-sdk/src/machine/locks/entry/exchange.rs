@@ -122,7 +122,7 @@ impl Entry {
                 }
             }
             (Phase::Confirming { .. }, lost @ Outcome::Lost(_)) => return self.fail(now, refusal(lost)),
-            _ => self.renew_by(now + RETRY),
+            _ => self.ask_by(now + RETRY),
         }
         None
     }

@@ -218,6 +218,12 @@ impl Entry {
         }
     }
 
+    pub fn ask_by(&mut self, moment: Moment) {
+        if let Some(watchdog) = self.watchdog() {
+            watchdog.ask_by(moment);
+        }
+    }
+
     pub fn release(&mut self, now: Moment) -> Option<Self> {
         match &self.phase {
             Phase::Holding { watchdog, .. } if now < watchdog.until() => {
