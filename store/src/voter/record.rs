@@ -77,6 +77,7 @@ pub enum Standing {
 /// A minimum hold.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
+    /// What was left when this was recorded. A reboot, which cannot know how much has passed since, starts that again.
     pub span: Duration,
     pub until: Moment,
 }
@@ -120,6 +121,13 @@ impl Vote {
             hold: Some(Box::new(Hold { span, until: now + span })),
             ..self
         }
+    }
+}
+
+impl Hold {
+    /// What is left of it at `now`, if anything.
+    pub fn rest(&self, now: Moment) -> Option<Box<Self>> {
+        (self.until > now).then(|| Box::new(Self { span: self.until - now, until: self.until }))
     }
 }
 

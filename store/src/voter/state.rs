@@ -6,7 +6,7 @@ use super::{
     AttemptId, Lease, LeaseId, Mode, Name, Names, Owner, Token,
     holders::Holders,
     marks::Marks,
-    record::{Cover, Identity, Record, Vote},
+    record::{Cover, Identity, Record, Standing, Vote},
     votes::Votes,
 };
 use crate::clock::{BootId, Moment};
@@ -56,8 +56,10 @@ impl State {
             return;
         }
         self.votes.edit_all(|name, vote| {
+            // Nobody relies on a released vote's TTL.
+            let ttl = if vote.standing == Standing::Released { Duration::ZERO } else { vote.ttl.duration() };
             // It may have had successors.
-            let (deadline, copied) = (now + vote.ttl.duration(), vote.copied || covers.contains_key(name));
+            let (deadline, copied) = (now + ttl, vote.copied || covers.contains_key(name));
             let hold = vote.hold.as_ref().map_or(Duration::ZERO, |hold| hold.span);
             Vote { deadline, copied, ..vote.clone() }.held_for(now, hold)
         });

@@ -241,6 +241,23 @@ fn a_permit_that_the_semaphore_does_not_have_gets_no_vote() {
 }
 
 #[test]
+fn a_reboot_starts_again_only_what_was_left_of_a_minimum_hold() {
+    for (is_released, passed, left) in [(true, 900, 100), (false, 300, 700)] {
+        let mut bench = Bench::new();
+        let ballot = Ballot { hold: Duration::from_secs(1), ..ballot("a", lease(1, 10)) };
+        bench.ask(Question::Vote { ballot, ticket: None });
+        bench.pass(passed);
+        let step = if is_released { Bench::release } else { Bench::renew };
+        step(&mut bench, lease(1, 10));
+        let mut rebooted = Bench::start(bench.journal, "second", Moment::BOOT);
+        rebooted.pass(left - 1);
+        assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Held { .. }));
+        rebooted.pass(1);
+        assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Yes));
+    }
+}
+
+#[test]
 fn a_restart_keeps_deadlines_and_a_reboot_gives_a_full_ttl() {
     let mut bench = Bench::new();
     bench.vote(lease(1, 10));

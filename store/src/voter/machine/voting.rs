@@ -74,8 +74,9 @@ impl Voter {
         }
         for name in names.iter() {
             let Some(vote) = self.own_vote(name, lease) else { continue };
-            let (deadline, hold) = (vote.deadline.max(now + vote.ttl.duration()), vote.hold.clone());
-            let vote = Vote { deadline, hold: hold.filter(|hold| hold.until > now), ..vote.clone() };
+            let deadline = vote.deadline.max(now + vote.ttl.duration());
+            let vote =
+                Vote { deadline, hold: vote.hold.as_ref().and_then(|hold| hold.rest(now)), ..vote.clone() };
             self.record(Record::put(name.clone(), vote));
         }
         answer
@@ -107,10 +108,15 @@ impl Voter {
             let is_due =
                 |vote: &&Vote| vote.lease.token <= lease.token && vote.standing != Standing::Released;
             while let Some(vote) = { self.state.votes.of(name).of_lease(lease.id).find(is_due) } {
-                let record = match vote.hold.as_ref().filter(|hold| hold.until > now) {
+                let record = match vote.hold.as_ref().and_then(|hold| hold.rest(now)) {
                     Some(hold) => Record::put(
                         name.clone(),
-                        Vote { deadline: hold.until, standing: Standing::Released, ..vote.clone() },
+                        Vote {
+                            deadline: hold.until,
+                            standing: Standing::Released,
+                            hold: Some(hold),
+                            ..vote.clone()
+                        },
                     ),
                     None => Record::Remove(name.clone(), vote.lease.attempt),
                 };
