@@ -14,7 +14,7 @@ use super::{
     Call, Error, Health, Holder, Lock, Outcome, Problem, StreamId,
     call::{bounded, checked_name},
     driver::Driver,
-    watching::Latest,
+    watching::Followed,
 };
 
 /// So many calls may wait for the coordinator to take them. Callers beyond that wait their turn.
@@ -49,7 +49,7 @@ struct Shared {
     health: watch::Receiver<Health>,
     last_stream: AtomicU64,
     revocations: broadcast::Sender<Token>,
-    watched: Mutex<HashMap<Name, Latest>>,
+    watched: Mutex<HashMap<Name, Followed>>,
 }
 
 #[derive(Clone)]
@@ -160,7 +160,7 @@ impl Locks {
         self.send(Message::Discard(names, lease));
     }
 
-    pub(super) fn watched(&self) -> MutexGuard<'_, HashMap<Name, Latest>> {
+    pub(super) fn watched(&self) -> MutexGuard<'_, HashMap<Name, Followed>> {
         self.0.watched.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

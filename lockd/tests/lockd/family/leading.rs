@@ -93,3 +93,17 @@ async fn a_revocation_says_how_long_is_left_once_the_minimum_hold_is_gone() {
     let _guard = request.acquire().await.unwrap();
     assert_eq!(left().await, ms(60_000));
 }
+
+#[tokio::test]
+async fn the_leader_is_read_afresh_although_another_observes_on_that_node() {
+    let (_node, client) = node().await;
+    let election = client.election("boss");
+    let mut observer = election.observe();
+    assert_eq!(observer.next().await, Ok(None));
+    for _ in 0..20 {
+        let leadership = election.campaign("me").await.unwrap();
+        assert_eq!(election.leader().await.unwrap().map(|it| it.term), Some(leadership.term()));
+        leadership.resign().await.unwrap();
+        assert_eq!(election.leader().await, Ok(None));
+    }
+}
