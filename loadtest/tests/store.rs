@@ -45,7 +45,8 @@ fn every_row_measures_the_store_and_none_claims_to_beat_a_missing_peer() {
         assert!(figure(name, "keys_per_s") > 0.0);
     }
     assert!(figure("durable-pipelined", "ops_per_s") > 0.0 && figure("failover", "acknowledged") > 0.0);
-    assert_eq!(figure("failover", "lost"), 0.0);
+    assert_eq!([figure("failover", "lost"), figure("cluster-failover", "lost")], [0.0; 2]);
+    assert!(["cluster-set", "proxy", "reshard"].iter().all(|name| figure(name, "ops_per_s") > 0.0));
     assert_eq!(figure("hit-rate-loop-allkeys-lru", "hit_percent"), 90.0);
 }
 

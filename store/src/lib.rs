@@ -5,6 +5,7 @@
 
 mod authority;
 pub mod clock;
+pub mod cluster;
 mod collections;
 mod commands;
 mod config;
@@ -13,9 +14,12 @@ pub mod failover;
 mod glob;
 mod journal;
 mod keyspace;
+mod link;
 mod node;
 mod persistence;
+mod porch;
 mod process;
+pub mod proxy;
 mod random;
 mod rdb;
 mod replication;
@@ -28,4 +32,6 @@ pub mod voter;
 pub use config::{Config, ConfigError};
 pub use node::{StartError, Store};
 pub use process::prepare_process;
+pub use proxy::Proxy;
 pub use random::random_id;
+pub use resp::Framer;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use lockd_store::{
-    Config, Store,
+    Config, Proxy, Store,
     sentinel::{Sentinel, SentinelConfig},
 };
 use tokio::signal::unix::{SignalKind, signal};
@@ -24,12 +24,16 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const USAGE: &str = "\
 Usage: lockd-store [redis.conf] [--port 6379] [--dir .] [--any-directive VALUE ...]
        lockd-store sentinel.conf --sentinel
+       lockd-store --cluster-enabled yes --port 7000
+       lockd-store --proxy 127.0.0.1:7000 --port 6379
 
-Runs a Redis-compatible server, which is also a voter for `lockd serve --voters`, or a sentinel.";
+Runs a Redis-compatible server, which is also a voter for `lockd serve --voters`; or a sentinel;
+or a proxy that gives a cluster one plain address.";
 
 enum Running {
     Store(Store),
     Sentinel(Sentinel),
+    Proxy(Proxy),
 }
 
 impl Running {
@@ -37,6 +41,7 @@ impl Running {
         match self {
             Self::Store(store) => store.address(),
             Self::Sentinel(sentinel) => sentinel.address(),
+            Self::Proxy(proxy) => proxy.address(),
         }
     }
 
@@ -44,6 +49,7 @@ impl Running {
         match self {
             Self::Store(store) => store.stopped().await,
             Self::Sentinel(sentinel) => sentinel.stopped().await,
+            Self::Proxy(_) => std::future::pending().await,
         }
     }
 }
@@ -70,7 +76,11 @@ async fn serve(args: &[String]) -> Result<(), Box<dyn Error>> {
         run(args, &config.server, || Ok(Running::Sentinel(Sentinel::start(&config)?))).await
     } else {
         let config = Config::from_args(args)?;
-        run(args, &config, || Ok(Running::Store(Store::start(&config)?))).await
+        run(args, &config, || match config.is_proxy() {
+            true => Ok(Running::Proxy(Proxy::start(&config)?)),
+            false => Ok(Running::Store(Store::start(&config)?)),
+        })
+        .await
     }
 }
 

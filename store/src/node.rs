@@ -11,10 +11,11 @@ use tokio::{net::TcpListener, sync::watch};
 
 use crate::{
     Config,
+    cluster::bus::{self, Bus},
     directory::{Directory, DirectoryError},
     journal::OpenError,
-    server::{self, Intercom, Server},
-    voter::driver::Driver,
+    server::{self, Cluster, Intercom, Server},
+    voter::driver::{Door, Driver},
 };
 
 /// Why a node did not start. Its files are left as they were.
@@ -39,7 +40,10 @@ pub enum StartError {
     },
     /// The system refused a thread or a descriptor.
     #[error("cannot start the store's threads: {0}")]
-    Threads(io::Error),
+    Threads(#[from] io::Error),
+    /// The node's place in its cluster cannot be read.
+    #[error("{0}. If that file is damaged, move it away, and add the node to its cluster anew")]
+    Cluster(OpenError),
 }
 
 const DAMAGE_ADVICE: &str = ". Move the file away and start again: a voter with peers copies their votes. \
@@ -96,11 +100,14 @@ impl Store {
             (watch::channel(()), std::sync::mpsc::channel(), door.clone());
         let load = Arc::new(OnceLock::new());
         let loaded = Loaded(load.clone());
+        let (bus_door, calls) = tokio::sync::mpsc::unbounded_channel();
+        let bus_door = config.cluster.is_enabled.then_some(bus_door);
+        let own_bus_door = bus_door.clone();
         let serve = move || {
             let (_alive, loaded) = (alive, loaded);
-            match Server::new(config, server_door) {
-                Ok((mut server, intercom)) => {
-                    let _ = started.send(Ok(intercom));
+            match open(config, server_door, own_bus_door) {
+                Ok((mut server, intercom, bus)) => {
+                    let _ = started.send(Ok((intercom, bus)));
                     let outcome = server.load();
                     let is_loaded = outcome.is_ok();
                     let _ = loaded.0.set(outcome);
@@ -116,18 +123,27 @@ impl Store {
         let threads = || {
             let serving =
                 thread::Builder::new().name("store".into()).stack_size(SERVER_STACK).spawn(serve)?;
-            let server = start.recv().map_err(io::Error::other)??;
-            let (intercom, mut ended) = (server.clone(), running.clone());
+            let (server, bus) = start.recv().map_err(io::Error::other)??;
+            let (intercom, mut ended, mut bus_ended) = (server.clone(), running.clone(), running.clone());
             let accept = async move {
                 for listener in listeners {
                     let listener = TcpListener::from_std(listener).expect("a fresh runtime takes a listener");
-                    tokio::spawn(server::accept(listener, intercom.clone(), door.clone()));
+                    tokio::spawn(server::accept(listener, intercom.clone(), door.clone(), bus_door.clone()));
                 }
                 let _ = ended.changed().await;
             };
-            Ok((server, vec![serving, spawn("acceptor", accept)?, spawn("voter", voter.run())?]))
+            let mut threads = vec![serving, spawn("acceptor", accept)?, spawn("voter", voter.run())?];
+            if let Some(bus) = bus {
+                threads.push(spawn("bus", async move {
+                    tokio::select! {
+                        () = bus.run(calls) => {}
+                        _ = bus_ended.changed() => {}
+                    }
+                })?);
+            }
+            Ok::<_, StartError>((server, threads))
         };
-        let (server, threads) = threads().map_err(StartError::Threads)?;
+        let (server, threads) = threads()?;
         Ok(Self { address, server, running, load, threads, _directory: directory })
     }
 
@@ -154,7 +170,25 @@ impl Drop for Store {
     }
 }
 
-fn spawn(name: &str, work: impl Future<Output = ()> + Send + 'static) -> io::Result<JoinHandle<()>> {
+fn open(
+    config: Config,
+    voter: Door,
+    door: Option<bus::Door>,
+) -> Result<(Server, Intercom, Option<Arc<Bus>>), StartError> {
+    let (mut server, intercom) = Server::new(config, voter)?;
+    let Some(door) = door else { return Ok((server, intercom, None)) };
+    let (config, teller) = (&server.config, intercom.clone());
+    let opened =
+        Bus::open(config.dir.clone(), config.bus_settings(), Box::new(move |news| teller.tell(news)));
+    let (bus, view) = opened.map_err(StartError::Cluster)?;
+    server.cluster = Some(Box::new(Cluster::new(view, door)));
+    Ok((server, intercom, Some(bus)))
+}
+
+pub(crate) fn spawn(
+    name: &str,
+    work: impl Future<Output = ()> + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(work))
 }

@@ -28,10 +28,16 @@ pub const STORE_SUBCOMMAND: &str = "lockd-store";
 pub async fn be_store(args: &[OsString]) -> Result<()> {
     let args: Vec<String> = args.iter().map(|arg| arg.to_string_lossy().into()).collect();
     lockd_store::prepare_process();
-    match args.iter().any(|arg| arg == "--sentinel") {
-        true => Sentinel::start(&SentinelConfig::from_args(&args)?)?.stopped().await,
-        false => lockd_store::Store::start(&lockd_store::Config::from_args(&args)?)?.stopped().await,
+    if args.iter().any(|arg| arg == "--sentinel") {
+        Sentinel::start(&SentinelConfig::from_args(&args)?)?.stopped().await;
+        return Ok(());
     }
+    let config = lockd_store::Config::from_args(&args)?;
+    if config.is_proxy() {
+        let _proxy = lockd_store::Proxy::start(&config)?;
+        return std::future::pending().await;
+    }
+    lockd_store::Store::start(&config)?.stopped().await;
     Ok(())
 }
 

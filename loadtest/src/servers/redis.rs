@@ -47,6 +47,9 @@ impl Redis {
             let address = ports.address(0);
             command.args(self.subcommand);
             command.args(["--bind", &address.ip().to_string(), "--port", &address.port().to_string()]);
+            if directives.contains(&("cluster-enabled", "yes")) {
+                command.args(["--cluster-port", &ports.address(1).port().to_string()]);
+            }
             for (name, value) in directives {
                 command.arg(format!("--{name}")).arg(value);
             }

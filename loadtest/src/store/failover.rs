@@ -3,7 +3,7 @@
 //! Three nodes and three sentinels reach each node through a relay. The writer goes round the relays, so a primary
 //! that is cut off from all the others still has its client.
 
-use std::{collections::HashMap, net::SocketAddr, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use lockd::testing::{Ports, Relay};
@@ -14,33 +14,21 @@ use tokio::{
 };
 
 use super::{
-    Bench, ask, ours, start,
-    wire::{Connection, encode},
+    Bench, ask, start,
+    writer::{self, DOWN_AFTER_MS, LOOK_EVERY, LOST, PATIENCE, Writer},
 };
 use crate::{
-    report::{Check, Figures, Fold, Metric, Target},
+    report::Figures,
     rounds::Best,
     servers::{PeerNode, Redis},
 };
-
-const LOST: Metric = Metric::new("lost", "acknowledged writes lost", Fold::Total);
-const ACKNOWLEDGED: Metric = Metric::new("acknowledged", "acknowledged", Fold::Total);
-const USUAL_GAP: Metric = Metric::new("median_gap_ms", "writes resume after a kill, median ms", Fold::Median);
-const LONGEST_GAP: Metric = Metric::new("longest_gap_ms", "longest, ms", Fold::Worst);
-
-const DOWN_AFTER_MS: u32 = 1000;
-const PIPELINE: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(60);
-const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 pub async fn row(bench: &mut Bench) -> Result<()> {
     let (kills, partitions) = (bench.args.kills, bench.args.partitions);
     let title = format!("{kills} primary kills and {partitions} partitions, under writes");
     let run = async |contender: &Redis| measure(contender, kills, partitions).await;
     let mut row = bench.measure(&title, "appendfsync always", Best::Lowest(LOST), run).await?;
-    for (metric, most) in [(LOST, 0), (LONGEST_GAP, DOWN_AFTER_MS + 500)] {
-        row.checks.push(Check::new(metric.label, ours(&row, metric), Target::AtMost(most.into())));
-    }
+    writer::check(&mut row);
     bench.report.add("failover", row)
 }
 
@@ -136,41 +124,6 @@ impl Deployment {
     }
 }
 
-/// Each write sets the next bit of one key.
-#[derive(Default)]
-struct Writer {
-    acknowledged: Vec<bool>,
-}
-
-impl Writer {
-    /// Writes to the node in `target`, and shows the last node that has acknowledged in `answering`.
-    async fn run(&mut self, mut target: watch::Receiver<SocketAddr>, answering: watch::Sender<SocketAddr>) {
-        loop {
-            let address = *target.borrow_and_update();
-            tokio::select! {
-                _ = self.write_to(address, &answering) => sleep(LOOK_EVERY).await,
-                _ = target.changed() => {}
-            }
-        }
-    }
-
-    async fn write_to(&mut self, address: SocketAddr, answering: &watch::Sender<SocketAddr>) -> Result<()> {
-        let mut connection = Connection::open(address).await?;
-        loop {
-            let (mut next, mut batch) = (self.acknowledged.len(), Vec::new());
-            (next..next + PIPELINE).for_each(|bit| encode(&format!("SETBIT written {bit} 1"), &mut batch));
-            self.acknowledged.resize(next + PIPELINE, false);
-            let note = |reply: &[u8]| {
-                ensure!(reply.starts_with(b":"), "refused");
-                (self.acknowledged[next], next) = (true, next + 1);
-                Ok(())
-            };
-            connection.exchange(&batch, PIPELINE, note).await?;
-            answering.send_replace(address);
-        }
-    }
-}
-
 async fn measure(contender: &Redis, kills: usize, partitions: usize) -> Result<Figures> {
     let (mut deployment, mut writer) = (Deployment::start(contender).await?, Writer::default());
     let first = deployment.members[0].node.address();
@@ -215,15 +168,5 @@ async fn measure(contender: &Redis, kills: usize, partitions: usize) -> Result<F
         () = writer.run(targeted, answering) => {}
         done = faults => done?,
     }
-    let bits: Vec<u8> = ask(&deployment.members[primary].node, "GET written").await?;
-    let acknowledged =
-        || writer.acknowledged.iter().enumerate().filter(|(_, is_acknowledged)| **is_acknowledged);
-    let lost =
-        acknowledged().filter(|(bit, _)| bits.get(bit / 8).is_none_or(|byte| byte & 0x80 >> (bit % 8) == 0));
-    gaps.sort_by(f64::total_cmp);
-    let counts = [(LOST, lost.count() as f64), (ACKNOWLEDGED, acknowledged().count() as f64)];
-    let gaps = [USUAL_GAP, LONGEST_GAP]
-        .into_iter()
-        .zip([gaps.get(gaps.len() / 2), gaps.last()].into_iter().flatten().copied());
-    Ok(counts.into_iter().chain(gaps).collect())
+    writer.figures(&deployment.members[primary].node, gaps).await
 }

@@ -1,5 +1,6 @@
 //! `loadtest compare store`: the same work for the store, Redis and Valkey, judged against the store's targets.
 
+mod cluster;
 mod durable;
 mod failover;
 mod load;
@@ -9,6 +10,7 @@ mod stalls;
 mod traces;
 mod wire;
 mod workloads;
+mod writer;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -46,10 +48,10 @@ pub struct Args {
     /// How long the replay of a trace takes at least
     #[arg(long, default_value = "30", value_parser = rounds::seconds)]
     trace_seconds: Duration,
-    /// How often the row `failover` kills the primary
+    /// How often the rows `failover` and `cluster-failover` kill the primary
     #[arg(long, default_value = "50", value_parser = count(1))]
     kills: usize,
-    /// How often it then cuts the primary off
+    /// How often the row `failover` then cuts the primary off
     #[arg(long, default_value = "20", value_parser = count(0))]
     partitions: usize,
     #[command(flatten)]
@@ -88,6 +90,14 @@ enum Work {
     Sync,
     /// Acknowledged writes lost as sentinels replace primaries, and how soon writes resume
     Failover,
+    /// Pipelined GET and SET on a cluster of 3 + 3 nodes, with a third of --keys
+    Cluster,
+    /// Pipelined GET on that cluster, direct and through the proxy
+    Proxy,
+    /// Moving a quarter of its slots under load
+    Reshard,
+    /// As `failover`, with kills in a cluster
+    ClusterFailover,
 }
 
 /// What every row needs to know.
@@ -122,6 +132,10 @@ pub async fn run(args: Args) -> Result<()> {
             Work::Restart => durable::restarts(&mut bench).await,
             Work::Sync => durable::full_sync(&mut bench).await,
             Work::Failover => failover::row(&mut bench).await,
+            Work::Cluster => cluster::speed(&mut bench).await,
+            Work::Proxy => cluster::proxy(&mut bench).await,
+            Work::Reshard => cluster::reshard(&mut bench).await,
+            Work::ClusterFailover => cluster::failover(&mut bench).await,
         }?;
     }
     bench.report.finish(&bench.args.output)

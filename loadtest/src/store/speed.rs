@@ -18,8 +18,8 @@ use crate::{
     servers::{PeerNode, Redis, cpu_time},
 };
 
-const PER_CPU_SECOND: Metric = Metric::new("ops_per_cpu_s", "ops a CPU second", Fold::Median);
-const PER_SECOND: Metric = Metric::new("ops_per_s", "ops a second", Fold::Median);
+pub const PER_CPU_SECOND: Metric = Metric::new("ops_per_cpu_s", "ops a CPU second", Fold::Median);
+pub const PER_SECOND: Metric = Metric::new("ops_per_s", "ops a second", Fold::Median);
 const CPU_EACH: Metric = Metric::new("cpu_ns_per_op", "CPU ns an op", Fold::Median);
 
 pub const CONNECTIONS: usize = 50;
@@ -103,13 +103,22 @@ async fn measure(
     subscriber.expect(&subscribe, 1, "*3\r\n").await?;
     let mut load = Load::start(node.address(), CONNECTIONS, batches).await?;
     load.read_messages(subscriber);
+    rates(vec![load], &[node], span).await
+}
 
+/// The CPU time is that of all the nodes.
+pub async fn rates(mut loads: Vec<Load>, nodes: &[PeerNode], span: Duration) -> Result<Figures> {
+    let mut so_far = || {
+        let answered = loads.iter_mut().map(Load::answered).sum::<Result<usize>>()?;
+        let cpu = nodes.iter().map(|node| cpu_time(node.process.pid())).sum::<Result<Duration>>()?;
+        anyhow::Ok((answered, cpu, Instant::now()))
+    };
     sleep(WARM_UP).await;
-    let before = (load.answered()?, cpu_time(node.process.pid())?, Instant::now());
+    let before = so_far()?;
     sleep(span).await;
-    let ops = (load.answered()? - before.0) as f64;
-    let (cpu, wall) =
-        ((cpu_time(node.process.pid())? - before.1).as_secs_f64(), before.2.elapsed().as_secs_f64());
+    let after = so_far()?;
+    let (ops, cpu, wall) =
+        ((after.0 - before.0) as f64, (after.1 - before.1).as_secs_f64(), (after.2 - before.2).as_secs_f64());
     ensure!(ops > 0.0 && cpu > 0.0, "too little was done to measure: raise --seconds");
     Ok([(PER_CPU_SECOND, ops / cpu), (PER_SECOND, ops / wall), (CPU_EACH, 1e9 * cpu / ops)]
         .into_iter()

@@ -3,6 +3,7 @@
 use std::{io::Write, net::SocketAddr};
 
 use anyhow::{Result, ensure};
+use lockd_store::Framer;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -15,24 +16,6 @@ pub fn encode(command: &str, out: &mut Vec<u8>) {
     for word in command.split(' ') {
         let _ = write!(out, "${}\r\n{word}\r\n", word.len());
     }
-}
-
-/// The length of the RESP2 reply at the front of `input`, once it is whole.
-fn reply_len(input: &[u8]) -> Option<usize> {
-    let (mut at, mut missing) = (0, 1usize);
-    while missing > 0 {
-        let rest = input.get(at..)?;
-        let line = &rest[..rest.iter().position(|&byte| byte == b'\n')?];
-        let digits = line.iter().skip(1).take_while(|byte| byte.is_ascii_digit()).take(10);
-        let number = digits.fold(0, |number, digit| 10 * number + usize::from(digit - b'0'));
-        match line {
-            [b'$', b'0'..=b'9', ..] => at += number + 2,
-            [b'*', ..] => missing += number,
-            _ => {}
-        }
-        (at, missing) = (at + line.len() + 1, missing - 1);
-    }
-    (at <= input.len()).then_some(at)
 }
 
 pub struct Connection {
@@ -55,10 +38,10 @@ impl Connection {
         mut each: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         self.stream.write_all(commands).await?;
-        let mut taken = 0;
+        let (mut taken, mut framer) = (0, Framer::default());
         for _ in 0..replies {
             let len = loop {
-                if let Some(len) = reply_len(&self.input[taken..]) {
+                if let Some(len) = framer.frame(&self.input[taken..])? {
                     break len;
                 }
                 self.input.reserve(64 << 10);
@@ -86,16 +69,6 @@ pub fn check(reply: &[u8], expected: &str) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_reply_is_found_only_when_it_is_whole() {
-        for reply in
-            ["+OK\r\n", "$-1\r\n", "$0\r\n\r\n", "$2\r\n\n*\r\n", "*2\r\n:1\r\n*1\r\n$1\r\na\r\n", "*-1\r\n"]
-        {
-            assert_eq!(reply_len(format!("{reply}:7\r\n").as_bytes()), Some(reply.len()), "{reply:?}");
-            assert!((0..reply.len()).all(|len| reply_len(&reply.as_bytes()[..len]).is_none()), "{reply:?}");
-        }
-    }
 
     #[test]
     fn a_miss_or_an_error_is_not_taken_for_a_value() {

@@ -8,13 +8,13 @@ use std::{
     time::Duration,
 };
 
-use redis::{FromRedisValue, Pipeline, RedisError, Script, Value, aio::MultiplexedConnection};
+use redis::{FromRedisValue, Pipeline, RedisError, Script, Value};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{Error, Result, clock::Clock};
+use super::{Error, Result, clock::Clock, lane::Lane};
 
 /// Calls wait for a store that has been away for less than this, which covers a failover.
 pub const OUTAGE: Duration = Duration::from_millis(2500);
@@ -49,12 +49,12 @@ pub fn bytes(reply: Value) -> bytes::Bytes {
 /// begins with it, so nothing that was cached before such an event is served after it.
 pub type Run = [u8; 8];
 
-type Lane = fn(&Link) -> &MultiplexedConnection;
+type Choice = fn(&Link) -> &Lane;
 
 pub struct Link {
-    pub synced: MultiplexedConnection,
+    pub synced: Lane,
     /// On `lockd-store`, its replies wait for neither the disk nor the replicas.
-    pub unsynced: MultiplexedConnection,
+    pub unsynced: Lane,
     pub run: Run,
     pub broken: Notify,
 }
@@ -62,7 +62,7 @@ pub struct Link {
 impl Link {
     /// Tries once.
     pub async fn query<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<T> {
-        pipeline.query_async(&mut self.synced.clone()).await.map_err(|error| self.failure(error).0)
+        self.synced.query(pipeline).await.map_err(|error| self.failure(error).0)
     }
 
     /// Also says whether the same commands may work on a new connection, which it then asks for.
@@ -70,7 +70,10 @@ impl Link {
         let first = error.clone().into_server_errors().and_then(|all| Some(all.first()?.1.clone().into()));
         let error: RedisError = first.unwrap_or(error);
         match error.code() {
-            None | Some("READONLY" | "LOADING" | "MASTERDOWN" | "NOSCRIPT" | "UNBLOCKED") => {
+            None
+            | Some(
+                "READONLY" | "LOADING" | "MASTERDOWN" | "NOSCRIPT" | "UNBLOCKED" | "CLUSTERDOWN" | "TRYAGAIN",
+            ) => {
                 self.broken.notify_one();
                 (Error::Unavailable(error.to_string()), true)
             }
@@ -168,7 +171,7 @@ impl Backend {
         Ok(self.try_on(|link| &link.unsynced, pipeline).await?.ok())
     }
 
-    async fn run_on(&self, lane: Lane, pipeline: &Pipeline) -> Result<(Vec<Value>, Run)> {
+    async fn run_on(&self, lane: Choice, pipeline: &Pipeline) -> Result<(Vec<Value>, Run)> {
         let deadline = Instant::now() + OUTAGE;
         loop {
             let outcome = self.try_on(lane, pipeline).await?;
@@ -179,13 +182,13 @@ impl Backend {
     }
 
     /// The inner error may pass with a new connection.
-    async fn try_on(&self, lane: Lane, pipeline: &Pipeline) -> Result<Result<(Vec<Value>, Run)>> {
+    async fn try_on(&self, lane: Choice, pipeline: &Pipeline) -> Result<Result<(Vec<Value>, Run)>> {
         let link = self.link().await?;
-        let (mut connection, mut states) = (lane(&link).clone(), self.state.subscribe());
+        let mut states = self.state.subscribe();
         let is_replaced = |state: &State| !matches!(state, State::Up(it) if Arc::ptr_eq(it, &link));
         let (error, is_passing) = tokio::select! {
             biased;
-            outcome = pipeline.query_async(&mut connection) => match outcome {
+            outcome = lane(&link).query(pipeline) => match outcome {
                 Ok(replies) => return Ok(Ok((replies, link.run))),
                 Err(error) => link.failure(error),
             },

@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use lockd_store::{clock::Moment, voter::CacheId};
+use futures_util::future::try_join_all;
+use lockd_store::{clock::Moment, proxy, voter::CacheId};
 use redis::{
     AsyncConnectionConfig, ConnectionInfo, InfoDict, Pipeline, RedisError, aio::MultiplexedConnection,
 };
@@ -15,19 +16,35 @@ use tokio::{sync::Notify, time::sleep};
 use super::{
     Cache, Error, Result, Target,
     backend::{Link, OUTAGE, Run, SCRIPTS},
+    lane::Lane,
+    layout::Layout,
+    target::Primaries,
 };
 use crate::locks::Locks;
 
 const RETRY: Duration = Duration::from_millis(50);
 const TEND_EVERY: Duration = Duration::from_millis(100);
 
-async fn connect(info: &ConnectionInfo) -> redis::RedisResult<MultiplexedConnection> {
-    let config = AsyncConnectionConfig::new()
+fn settings() -> AsyncConnectionConfig {
+    AsyncConnectionConfig::new()
         .set_pipeline_buffer_size(1 << 14)
         .set_write_backpressure_boundary(1 << 18)
         .set_connection_timeout(Some(Duration::from_secs(1)))
-        .set_response_timeout(Some(OUTAGE));
-    redis::Client::open(info.clone())?.get_multiplexed_async_connection_with_config(&config).await
+        .set_response_timeout(Some(OUTAGE))
+}
+
+async fn connect(info: &ConnectionInfo) -> redis::RedisResult<MultiplexedConnection> {
+    redis::Client::open(info.clone())?.get_multiplexed_async_connection_with_config(&settings()).await
+}
+
+/// Neither kind of connection ever reaches a later run of a server than the one that it began with.
+async fn connect_to(primaries: &Primaries) -> anyhow::Result<MultiplexedConnection> {
+    let Some((listed, login)) = &primaries.cluster else { return Ok(connect(&primaries.nodes[0]).await?) };
+    let stream = proxy::pinned(listed, login.clone()).await?;
+    let (connection, driver) =
+        MultiplexedConnection::new_with_config(&Default::default(), stream, settings()).await?;
+    tokio::spawn(driver);
+    Ok(connection)
 }
 
 /// Runs each command that the cache needs on a key of its own, and names those that the user may not.
@@ -51,31 +68,45 @@ async fn check_permissions(connection: &mut MultiplexedConnection, key: &str) ->
     Ok(())
 }
 
-/// Also gives a connection for following the stream.
-async fn open(info: &ConnectionInfo) -> anyhow::Result<(Link, MultiplexedConnection)> {
-    let mut synced = connect(info).await?;
-    // These come before INFO, so that its run is never older than the one that they reach.
-    let (mut unsynced, mut follower) = (connect(info).await?, connect(info).await?);
-    let about: InfoDict = redis::cmd("INFO").query_async(&mut synced).await?;
+/// Checks a primary and gives it the scripts. Gives its run, unless it keeps what it has acknowledged.
+async fn prepare(info: &ConnectionInfo, in_cluster: bool) -> anyhow::Result<Option<Run>> {
+    let mut connection = connect(info).await?;
+    let about: InfoDict = redis::cmd("INFO").query_async(&mut connection).await?;
     let field = |name| about.get::<String>(name).unwrap_or_default();
     anyhow::ensure!(field("role") == "master", "it is not a primary");
     anyhow::ensure!(field("loading") == "0", "it is not ready yet");
-    anyhow::ensure!(field("cluster_enabled") != "1", "it is a node of a cluster, which is not supported");
+    anyhow::ensure!(
+        in_cluster || field("cluster_enabled") != "1",
+        "it is a node of a cluster, so its URL must begin with redis+cluster://"
+    );
     let major = field("redis_version").split('.').next().and_then(|major| major.parse::<u32>().ok());
     anyhow::ensure!(major >= Some(7), "it is Redis {}, and 7.0 or later is needed", field("redis_version"));
     for script in SCRIPTS {
-        script.load_async(&mut synced).await?;
+        script.load_async(&mut connection).await?;
     }
-    let run = if field("keeps_acknowledged_writes") == "1" {
+    if field("keeps_acknowledged_writes") == "1" {
+        return Ok(None);
+    }
+    let run = const_hex::decode(field("run_id")).ok().and_then(|id| id.first_chunk().copied());
+    run.map(Some).ok_or_else(|| anyhow::anyhow!("its INFO has no run_id"))
+}
+
+/// Also gives a connection for following the stream.
+async fn open(primaries: &Primaries, layout: &Layout) -> anyhow::Result<(Link, MultiplexedConnection)> {
+    // These come before INFO, so that its run is never older than the one that they reach.
+    let (synced, mut unsynced, mut follower) =
+        tokio::try_join!(connect_to(primaries), connect_to(primaries), connect_to(primaries))?;
+    let layout = primaries.cluster.is_some().then(|| Arc::new(layout.clone()));
+    let runs = try_join_all(primaries.nodes.iter().map(|info| prepare(info, layout.is_some()))).await?;
+    let run = runs.into_iter().flatten().map(u64::from_le_bytes).reduce(|all, one| all ^ one);
+    // Shards have histories of their own, so a cluster could take back an early write and keep a later one.
+    if run.is_none() && layout.is_none() {
         for connection in [&mut unsynced, &mut follower] {
             redis::cmd("CLIENT").arg(("NO-SYNC", "ON")).exec_async(connection).await?;
         }
-        Run::default()
-    } else {
-        let run = const_hex::decode(field("run_id")).ok().and_then(|id| id.first_chunk().copied());
-        run.ok_or_else(|| anyhow::anyhow!("its INFO has no run_id"))?
-    };
-    Ok((Link { synced, unsynced, run, broken: Notify::new() }, follower))
+    }
+    let [synced, unsynced] = [synced, unsynced].map(|connection| Lane { connection, layout: layout.clone() });
+    Ok((Link { synced, unsynced, run: run.unwrap_or(0).to_le_bytes(), broken: Notify::new() }, follower))
 }
 
 impl Cache {
@@ -88,9 +119,9 @@ impl Cache {
         }
         loop {
             let session = async {
-                let info = target.primary().await?;
+                let primaries = target.primaries().await?;
                 let serve = async {
-                    let (link, mut follower) = open(&info).await?;
+                    let (link, mut follower) = open(&primaries, &self.0.layout).await?;
                     if !target.is_embedded {
                         check_permissions(&mut follower, &self.0.layout.probe()).await?;
                     }
@@ -100,7 +131,7 @@ impl Cache {
                     let link = Arc::new(link);
                     backend.set_up(link.clone());
                     if logged.take().is_some() {
-                        tracing::info!(store = %info.addr(), "the cache can be used");
+                        tracing::info!(store = %primaries, "the cache can be used");
                     }
                     let tending = async {
                         loop {
@@ -116,8 +147,8 @@ impl Cache {
                     }
                 };
                 tokio::select! {
-                    failed = serve => failed.map_err(|cause| format!("{}: {cause}", info.addr())),
-                    () = target.moved_from(&info) => Err("the primary has moved".into()),
+                    failed = serve => failed.map_err(|cause| format!("{primaries}: {cause}")),
+                    () = target.moved_from(&primaries) => Err("the primary has moved".into()),
                 }
             };
             let Err(cause): std::result::Result<Infallible, String> = session.await;

@@ -14,11 +14,17 @@
 
 use lockd_proto::v1::Place;
 
+#[derive(Clone)]
 pub struct Layout(String);
 
 impl Layout {
     pub fn new(prefix: &str) -> Self {
         Self(format!("{prefix}1:"))
+    }
+
+    /// The word after the version, if it is a key of this cache.
+    pub fn kind_of<'a>(&self, key: &'a [u8]) -> Option<&'a [u8]> {
+        key.strip_prefix(self.0.as_bytes())?.split(|&byte| byte == b':').next()
     }
 
     fn within(&self, kind: &str, namespace: &str, name: &str) -> String {

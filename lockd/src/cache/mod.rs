@@ -19,6 +19,7 @@ mod feed;
 mod fenced;
 mod filter;
 mod guards;
+mod lane;
 mod layout;
 mod pacing;
 mod reading;

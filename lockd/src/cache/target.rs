@@ -1,8 +1,13 @@
-//! Which store the cache is in, and where its primary is now.
+//! Which store the cache is in, and where its primaries are now.
 
-use std::time::Duration;
+use std::{fmt, sync::Arc, time::Duration};
 
-use lockd_store::sentinel::Observer;
+use lockd_store::{
+    cluster::Listed,
+    failover::Address,
+    proxy::{Login, Seeds},
+    sentinel::Observer,
+};
 use redis::{
     AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates,
     io::tcp::TcpSettings,
@@ -18,6 +23,25 @@ enum Place {
     /// The addresses of sentinels, and the name that they know it by.
     Sentinels(Vec<ConnectionInfo>, String),
     Embedded(Observer),
+    Cluster(Arc<tokio::sync::Mutex<Seeds>>),
+}
+
+/// The one primary, or those of a cluster.
+pub(super) struct Primaries {
+    pub nodes: Vec<ConnectionInfo>,
+    pub cluster: Option<(Vec<Listed>, Login)>,
+}
+
+impl fmt::Display for Primaries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.cluster.is_some() { "the cluster of " } else { "" }, self.nodes[0].addr())
+    }
+}
+
+fn login(info: &ConnectionInfo) -> Login {
+    let [user, password] = [info.redis_settings().username(), info.redis_settings().password()]
+        .map(|it| it.unwrap_or_default().into());
+    Login { user, password }
 }
 
 #[derive(Clone)]
@@ -36,6 +60,7 @@ fn connection(url: &str) -> Result<ConnectionInfo, String> {
 impl Target {
     /// `authority` is a certificate in PEM, to be trusted instead of the system's. No error repeats the URL, which may have a password.
     pub fn parse(url: &str, password: Option<&str>, authority: Option<Vec<u8>>) -> Result<Self, String> {
+        let mut seeds = Vec::new();
         let (info, place) = match url.trim().split_once("://") {
             Some(("rediss", _)) => {
                 let certificates = TlsCertificates { client_tls: None, root_cert: authority };
@@ -63,11 +88,29 @@ impl Target {
                 let place = Place::Sentinels(sentinels.collect::<Result<_, _>>()?, name.into());
                 (connection(&format!("redis://{login}primary/{db}"))?, place)
             }
-            _ => return Err("it must begin with redis://, rediss:// or redis+sentinel://".into()),
+            Some(("redis+cluster", rest)) => {
+                let (login, hosts) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
+                for host in hosts.trim_end_matches("/0").trim_end_matches('/').split(',') {
+                    let seed = Address::parse(host.trim(), "").filter(|seed| !seed.host.is_empty());
+                    seeds.push(seed.ok_or("its nodes must be HOST:PORT, with commas between them")?);
+                }
+                (connection(&format!("redis://{login}primary"))?, Place::Fixed)
+            }
+            _ => {
+                return Err(
+                    "it must begin with redis://, rediss://, redis+sentinel:// or redis+cluster://".into()
+                );
+            }
         };
-        let login =
+        let settings =
             password.into_iter().fold(info.redis_settings().clone(), |login, word| login.set_password(word));
-        Ok(Self { info: info.set_redis_settings(login), place, is_embedded: false })
+        let info = info.set_redis_settings(settings);
+        let place = if seeds.is_empty() {
+            place
+        } else {
+            Place::Cluster(Arc::new(Seeds::new(seeds, login(&info)).into()))
+        };
+        Ok(Self { info, place, is_embedded: false })
     }
 
     /// The node's own store, or whichever of its peers' stores is the primary.
@@ -79,9 +122,18 @@ impl Target {
         })
     }
 
-    pub(super) async fn primary(&self) -> Result<ConnectionInfo, String> {
+    pub(super) async fn primaries(&self) -> Result<Primaries, String> {
+        let at = |host, port| self.info.clone().set_addr(ConnectionAddr::Tcp(host, port));
         let (host, port) = match &self.place {
-            Place::Fixed => return Ok(self.info.clone()),
+            Place::Fixed => return Ok(Primaries { nodes: vec![self.info.clone()], cluster: None }),
+            Place::Cluster(seeds) => {
+                let listed = seeds.lock().await.primaries().await.map_err(|cause| cause.to_string())?;
+                if listed.iter().all(|it| it.slots.is_empty()) {
+                    return Err("no node of the cluster has any slots".into());
+                }
+                let nodes = listed.iter().map(|it| at(it.address.host.clone(), it.address.port)).collect();
+                return Ok(Primaries { nodes, cluster: Some((listed, login(&self.info))) });
+            }
             Place::Embedded(observer) => {
                 let primary =
                     observer.primary().borrow().clone().ok_or("the nodes have not chosen a primary yet")?;
@@ -92,18 +144,20 @@ impl Target {
                 futures_util::future::select_ok(asking).await?.0
             }
         };
-        Ok(self.info.clone().set_addr(ConnectionAddr::Tcp(host, port)))
+        Ok(Primaries { nodes: vec![at(host, port)], cluster: None })
     }
 
-    /// Returns once the primary is known to be elsewhere.
-    pub(super) async fn moved_from(&self, old: &ConnectionInfo) {
+    /// Returns once a primary is known to be elsewhere.
+    pub(super) async fn moved_from(&self, old: &Primaries) {
         loop {
             match &self.place {
                 Place::Fixed => std::future::pending().await,
                 Place::Embedded(_) => tokio::time::sleep(ASK_EVERY / 5).await,
-                Place::Sentinels(..) => tokio::time::sleep(ASK_EVERY).await,
+                Place::Sentinels(..) | Place::Cluster(_) => tokio::time::sleep(ASK_EVERY).await,
             }
-            if self.primary().await.is_ok_and(|primary| primary.addr() != old.addr()) {
+            if self.primaries().await.is_ok_and(|new| {
+                new.nodes.iter().map(ConnectionInfo::addr).ne(old.nodes.iter().map(ConnectionInfo::addr))
+            }) {
                 return;
             }
         }

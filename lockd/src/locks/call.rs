@@ -91,6 +91,7 @@ impl Terms<'_> {
             (Some(_), _) if !self.also.is_empty() => {
                 "a semaphore has one name; leave out `also` or `permits`".into()
             }
+            (Some(_), true) => "a semaphore is not shared; leave out `mode` or `permits`".into(),
             (Some(permits), _) => return Ok(Mode::Permit { of: permits as u16, number: 0 }),
         };
         Err(Error::Invalid(cause))

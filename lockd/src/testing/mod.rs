@@ -5,6 +5,7 @@ mod node;
 mod ports;
 mod process;
 mod relay;
+mod shards;
 mod wait;
 
 pub use cluster::{Cluster, Program};
@@ -12,4 +13,5 @@ pub use node::Node;
 pub use ports::Ports;
 pub use process::Process;
 pub use relay::{Direction, Relay};
+pub use shards::Shards;
 pub use wait::{PATIENCE, eventually, poll_until};

@@ -6,6 +6,7 @@
 
 mod applier;
 mod network;
+mod seats;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -18,15 +19,18 @@ use std::{
     time::Duration,
 };
 
-use openraft::{ChangeMembers, Raft, SnapshotPolicy, async_runtime::WatchReceiver};
+use openraft::{ChangeMembers, Raft, ReadPolicy, SnapshotPolicy, async_runtime::WatchReceiver};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
-pub use self::network::{Channel, Transport};
 use self::{
     applier::Applier,
     network::{Network, Request},
     storage::Storage,
+};
+pub use self::{
+    network::{Channel, Transport},
+    seats::{Move, next_move},
 };
 use crate::failover::{Address, AuthorityId};
 
@@ -189,6 +193,21 @@ impl<M: Machine, T: Transport> Group<M, T> {
         // Once in the log, a command that cannot be read would stop every server.
         postcard::from_bytes::<M::Command>(&command.0).map_err(failure)?;
         self.raft.client_write(command).await.map(|response| response.data).map_err(failure)
+    }
+
+    /// As leader, returns once a majority has confirmed that, and the machine has all that was committed before.
+    pub async fn confirm(&self) -> Result<(), Failure> {
+        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map(drop).map_err(failure)
+    }
+
+    /// As leader, takes one step in a change of seats.
+    pub async fn make(&self, step: Move) -> Result<(), Failure> {
+        match step {
+            Move::Finish => self.finish_change().await,
+            Move::Admit(seat, server) => self.admit(seat, server).await,
+            Move::Voters(voters) => self.set_voters(voters).await,
+            Move::Dismiss(learners) => self.dismiss(learners).await,
+        }
     }
 
     /// As leader, adds a learner, or records that a seat's server has moved.

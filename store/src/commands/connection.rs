@@ -48,7 +48,7 @@ fn reset(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
     let authenticated = server.config.requirepass.is_empty();
     let client = server.client_mut();
     (client.name, client.authenticated, client.no_evict) = (Vec::new(), authenticated, false);
-    client.no_sync = false;
+    (client.no_sync, client.reads_replicas) = (false, false);
     (server.keys.selected, reply.protocol) = (0, Protocol::Resp2);
     reply.status("RESET");
     Ok(())
@@ -147,7 +147,7 @@ fn hello(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     reply.bulk("id");
     reply.integer(server.client().id);
     let role = if server.replication.upstream().is_some() { "replica" } else { "master" };
-    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|word| reply.bulk(word));
+    ["mode", server.mode(), "role", role, "modules"].into_iter().for_each(|word| reply.bulk(word));
     reply.array(0);
     Ok(())
 }

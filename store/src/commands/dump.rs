@@ -10,6 +10,7 @@ use crate::{
 pub const COMMANDS: &[Command] = &[
     Command::data("dump", 2, READONLY, Keys::FIRST, dump),
     Command::data("restore", -4, WRITE | DENYOOM, Keys::FIRST, restore),
+    Command::data("restore-asking", -4, WRITE | DENYOOM | ASKING, Keys::FIRST, restore),
 ];
 
 fn dump(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome {

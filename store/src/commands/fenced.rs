@@ -7,7 +7,7 @@ use crate::{
 };
 
 pub const COMMANDS: &[Command] =
-    &[Command::data("fencedset", 4, WRITE | DENYOOM | FAST, Keys::FIRST, fencedset)];
+    &[Command::data("fencedset", 4, WRITE | DENYOOM | FAST | FENCED, Keys::FIRST, fencedset)];
 
 /// `FENCEDSET key token value`. The token is a string under a key of its own, so that it outlives the value, and so
 /// that every file and replica has it as it has any other.

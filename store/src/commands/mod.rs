@@ -2,6 +2,7 @@
 
 mod admin;
 mod bits;
+mod cluster;
 mod connection;
 mod databases;
 mod dialect;
@@ -16,6 +17,7 @@ mod lcs;
 mod lifetime;
 mod lists;
 mod long_double;
+mod migrate;
 mod outcome;
 pub mod parse;
 mod popping;
@@ -41,11 +43,13 @@ use crate::resp::Args;
 /// Each family under its group's name.
 const FAMILIES: &[(&str, &[Command])] = &[
     ("bitmap", bits::COMMANDS),
+    ("cluster", cluster::COMMANDS),
     ("connection", admin::client::COMMANDS),
     ("connection", connection::COMMANDS),
     ("generic", dump::COMMANDS),
     ("generic", keys::COMMANDS),
     ("generic", lifetime::COMMANDS),
+    ("generic", migrate::COMMANDS),
     ("generic", sort::COMMANDS),
     ("hash", hashes::COMMANDS),
     ("list", lists::COMMANDS),

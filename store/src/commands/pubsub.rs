@@ -2,6 +2,7 @@
 
 use super::{Command, Keys, Outcome, flags::*, subcommand_syntax};
 use crate::{
+    cluster::bus::MOST_BYTES,
     glob,
     resp::{Args, Replies},
     server::{Server, Topic},
@@ -50,8 +51,15 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 fn publish(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    match server.cluster() {
+        // Its frame has a few more bytes.
+        Ok(_) if args[1].len() + args[2].len() > MOST_BYTES - 64 => {
+            return Err("ERR a message in a cluster has at most 64 MiB".into());
+        }
+        Ok(cluster) => cluster.publish(&args[1], &args[2]),
+        Err(_) => server.pass_to_replicas(args),
+    }
     reply.count(server.publish(&args[1], &args[2]));
-    server.pass_to_replicas(args);
     Ok(())
 }
 

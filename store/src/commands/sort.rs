@@ -115,6 +115,10 @@ fn weight(text: &[u8]) -> Option<f64> {
 }
 
 fn sort(keys: &mut Keyspace, key: &[u8], options: &Options<'_>, reply: &mut Replies) -> Outcome {
+    if keys.db().has_slots() && options.by.iter().chain(&options.gets).any(|pattern| pattern.contains(&b'*'))
+    {
+        return Err("ERR the patterns of SORT are denied in a cluster, as their keys may be elsewhere".into());
+    }
     let entry = keys.get(key);
     let is_set = entry.is_some_and(|entry| entry.kind() == Kind::Set);
     let copy = entry.map(items_of).transpose()?.unwrap_or_default();

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use super::{FAMILIES, Outcome};
 use crate::{
-    keyspace::Keyspace,
-    resp::{Args, Replies, parse_integer},
+    keyspace::{FENCE_PREFIX, Keyspace},
+    resp::{Args, OwnedArgs, Replies, parse_integer},
     server::Server,
 };
 
@@ -42,6 +42,12 @@ pub mod flags {
     pub const BRIEF: Flags = 1 << 20;
     /// Nodes send it to each other, so no pause holds it.
     pub const UNPAUSED: Flags = 1 << 21;
+    /// A node of a cluster refuses it.
+    pub const STANDALONE: Flags = 1 << 22;
+    /// It runs as if it came after `ASKING`.
+    pub const ASKING: Flags = 1 << 23;
+    /// It also uses its key's fence.
+    pub const FENCED: Flags = 1 << 24;
 }
 use flags::Flags;
 
@@ -148,6 +154,14 @@ impl Command {
     pub fn accepts(&self, words: usize) -> bool {
         let arity = usize::from(self.arity.unsigned_abs());
         if self.arity < 0 { words >= arity } else { words == arity }
+    }
+
+    /// Adds every key that it uses, named or not.
+    pub fn gather_keys(&self, args: Args<'_>, keys: &mut OwnedArgs) {
+        self.keys.positions(args).into_iter().for_each(|at| keys.push(&args[at]));
+        if self.is(flags::FENCED) {
+            keys.push(&[FENCE_PREFIX, &args[1]].concat());
+        }
     }
 
     /// Whether it has any of these flags.

@@ -3,7 +3,7 @@
 use tracing::level_filters::LevelFilter;
 
 use super::{
-    Config,
+    Config, cluster,
     durability::{SaveRules, file_name, primary, show_primary},
     values::{Parsed, Share, memory, name_of, number, one_of, yes_or_no},
 };
@@ -82,6 +82,12 @@ pub const DIRECTIVES: &[Directive] = &[
         set: |config, text| config.output_limits.with(text).map(|limits| config.output_limits = limits),
     },
     directive!("client-query-buffer-limit", LIVE, client_query_buffer_limit, |text| memory(text, 1 << 20)),
+    directive!("cluster-allow-reads-when-down", LIVE, cluster.reads_when_down, yes_or_no, shown),
+    directive!("cluster-announce-ip", LIVE, cluster.announce_host, cluster::host),
+    directive!("cluster-announce-port", LIVE, cluster.announce_port, |text| number(text, 0..=65535)),
+    directive!("cluster-enabled", FIXED, cluster.is_enabled, yes_or_no, shown),
+    directive!("cluster-node-timeout", LIVE, cluster.node_timeout, |text| number(text, 300..=INT)),
+    directive!("cluster-require-full-coverage", LIVE, cluster.needs_all_slots, yes_or_no, shown),
     directive!("daemonize", FIXED, daemonize, yes_or_no, shown),
     directive!("databases", FIXED, databases, |text| number(text, 1..=1 << 16)),
     directive!("dbfilename", FIXED, persistence.dump_name, file_name),
@@ -127,6 +133,7 @@ pub const DIRECTIVES: &[Directive] = &[
     directive!("replica-read-only", LIVE, replication.is_read_only, yes_or_no, shown),
     directive!("replica-serve-stale-data", LIVE, replication.serves_stale, yes_or_no, shown),
     directive!("replicaof", FIXED, replication.primary, primary, show_primary),
+    directive!("proxy", FIXED, cluster.seeds, cluster::seeds, cluster::show_seeds),
     directive!("requirepass", LIVE, requirepass, text),
     directive!("save", LIVE, persistence.save, SaveRules::parse),
     directive!("script-max-memory", FIXED, script_max_memory, |text| memory(text, 1 << 20)),

@@ -69,6 +69,13 @@ impl Config {
         for group in groups {
             config.take(&group[0][2..], &group[1..], &group[0], 0)?;
         }
+        if config.cluster.is_enabled {
+            config.databases = 1;
+            if config.replication.primary.is_some() || config.is_proxy() {
+                let cause = "a node of a cluster takes neither replicaof nor proxy";
+                return Err(ConfigError::Directive("cluster-enabled".into(), cause.into()));
+            }
+        }
         Ok(config)
     }
 

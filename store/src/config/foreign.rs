@@ -20,7 +20,7 @@ pub const LISTS: [&str; 9] = [
 /// Ignoring these would lose data or leave it open, so each may have only the value that asks for nothing.
 pub const UNSUPPORTED: &[(&str, &str)] = &[
     ("aclfile", ""),
-    ("cluster-enabled", "no"),
+    ("cluster-replica-no-failover", "no"),
     ("loadmodule", ""),
     ("proto-max-bulk-len", "536870912"),
     ("rename-command", ""),
@@ -39,12 +39,12 @@ pub const INERT: &str = "\
     active-defrag-threshold-upper=100 active-expire-effort=1 activedefrag=no activerehashing=yes \
     always-show-logo=no aof-load-truncated=yes aof-rewrite-incremental-fsync=yes aof-timestamp-enabled=no \
     aof-use-rdb-preamble=yes aof_rewrite_cpulist= bgsave_cpulist= bind-source-addr= bio_cpulist= \
-    cluster-allow-pubsubshard-when-down=yes cluster-allow-reads-when-down=no \
+    cluster-allow-pubsubshard-when-down=yes \
     cluster-allow-replica-migration=yes cluster-announce-bus-port=0 cluster-announce-hostname= \
-    cluster-announce-ip= cluster-announce-port=0 cluster-announce-tls-port=0 cluster-config-file=nodes.conf \
-    cluster-link-sendbuf-limit=0 cluster-migration-barrier=1 cluster-node-timeout=15000 cluster-port=0 \
-    cluster-preferred-endpoint-type=ip cluster-replica-no-failover=no cluster-replica-validity-factor=10 \
-    cluster-require-full-coverage=yes crash-log-enabled=yes crash-memcheck-enabled=yes disable-thp=yes \
+    cluster-announce-tls-port=0 cluster-config-file=nodes.conf \
+    cluster-link-sendbuf-limit=0 cluster-migration-barrier=1 cluster-port=0 \
+    cluster-preferred-endpoint-type=ip cluster-replica-validity-factor=10 \
+    crash-log-enabled=yes crash-memcheck-enabled=yes disable-thp=yes \
     dynamic-hz=yes enable-debug-command=no enable-module-command=no enable-protected-configs=no hz=10 \
     ignore-warnings= io-threads=1 io-threads-do-reads=no jemalloc-bg-thread=yes latency-monitor-threshold=0 \
     latency-tracking=yes latency-tracking-info-percentiles= lazyfree-lazy-eviction=no \

@@ -1,5 +1,6 @@
 //! The store's settings, under the names of Redis's directives.
 
+mod cluster;
 mod directives;
 mod durability;
 mod file;
@@ -17,6 +18,7 @@ use tracing::level_filters::LevelFilter;
 pub use self::file::ConfigError;
 pub(crate) use self::file::{DEEPEST_INCLUDE, for_each_directive};
 use self::{
+    cluster::Cluster,
     directives::DIRECTIVES,
     durability::Replication,
     foreign::{RENAMED, UNSUPPORTED},
@@ -54,6 +56,7 @@ pub struct Config {
     pub(crate) shutdown_timeout: u64,
     pub(crate) persistence: Persistence,
     pub(crate) replication: Replication,
+    pub(crate) cluster: Cluster,
     pub(crate) packing: Packing,
     pub(crate) eviction: Eviction,
     pub(crate) maxmemory_clients: Share,
@@ -94,6 +97,7 @@ impl Default for Config {
             shutdown_timeout: 10,
             persistence: Persistence::default(),
             replication: Replication::default(),
+            cluster: Cluster::default(),
             packing: Packing::default(),
             eviction: Eviction::default(),
             maxmemory_clients: Share::Bytes(0),

@@ -154,6 +154,11 @@ impl Judge {
         self.nodes.retain(|address, _| *address == self.primary || members.clone().any(|it| it == address));
     }
 
+    /// Stops watching all but the primary and those that are `kept`.
+    pub fn forget_replicas_but(&mut self, kept: impl Fn(&Address) -> bool) {
+        self.nodes.retain(|address, _| *address == self.primary || kept(address));
+    }
+
     /// The authority has committed this. An old one is ignored.
     pub fn handle_order(&mut self, now: Moment, order: &Order) {
         let (known, record) = (self.record(), &order.record);

@@ -39,12 +39,27 @@ ids! {
 pub struct Epoch(pub u64);
 
 /// Where a node speaks RESP.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Address {
     /// A name, which is looked up at each connection, or an IP address without brackets.
     pub host: String,
     /// The TCP port.
     pub port: u16,
+}
+
+impl Address {
+    /// Reads `HOST:PORT`. An empty host is `usual`.
+    pub fn parse(text: &str, usual: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        let host = Some(host.trim_matches(['[', ']'])).filter(|host| !host.is_empty()).unwrap_or(usual);
+        Some(Self { host: host.into(), port: port.parse().ok()? }).filter(Self::is_plain)
+    }
+
+    /// Whether its host can go into a reply or a log as it is.
+    pub fn is_plain(&self) -> bool {
+        self.host.len() < 256
+            && self.host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:%".contains(&byte))
+    }
 }
 
 impl fmt::Display for Address {

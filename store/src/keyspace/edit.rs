@@ -109,6 +109,7 @@ impl<T: Typed> Drop for Edit<'_, T> {
                 *keys.content_at(place).expect("the edit has had the keyspace to itself") = content;
                 let db = &mut keys.dbs[keys.selected];
                 db.boxed_bytes = db.boxed_bytes + bytes - self.bytes_before;
+                db.reweigh(self.key, self.bytes_before, bytes);
                 if is_spent {
                     keys.delete(self.key);
                 }

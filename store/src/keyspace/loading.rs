@@ -13,7 +13,6 @@ const TRUST: usize = 32;
 /// A key that came twice.
 pub struct Repeated(pub Vec<u8>);
 
-#[derive(Default)]
 pub struct Filling {
     db: Db,
     waiting: Vec<(Hashed, Entry)>,
@@ -22,6 +21,10 @@ pub struct Filling {
 }
 
 impl Filling {
+    pub fn new(has_slots: bool) -> Self {
+        Self { db: Db::new(has_slots), waiting: Vec::new(), expected: 0 }
+    }
+
     /// Says how many entries are to come. Room for them is made at once if the count `is_plausible`.
     pub fn expect(&mut self, count: usize, is_plausible: bool) {
         if self.db.len() == 0 {

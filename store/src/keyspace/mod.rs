@@ -15,6 +15,7 @@ mod pending;
 mod reading;
 mod reclaim;
 mod records;
+mod slots;
 mod snapshot;
 mod usage;
 mod value;
@@ -30,6 +31,7 @@ pub use self::{
     loading::{Filling, Repeated},
     pending::Batch,
     records::Records,
+    slots::Slot,
     value::{Content, Kind, Typed, Value},
 };
 use self::{eviction::Pool, expiry::Sweep, reclaim::Reclaimer};
@@ -119,6 +121,11 @@ impl Keyspace {
             sweep: Sweep::default(),
             pool: Pool::default(),
         }
+    }
+
+    /// The one database of a cluster's node, which knows its keys by slot.
+    pub fn with_slots() -> Self {
+        Self { dbs: vec![Db::new(true)], ..Self::new(1) }
     }
 
     pub fn dbs(&self) -> &[Db] {

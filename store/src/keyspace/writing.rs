@@ -85,6 +85,7 @@ impl Keyspace {
         let entry = db.entries.at_mut(place).move_to(key, deadline);
         // The old entry no longer has the value to count out.
         db.boxed_bytes -= entry.boxed_bytes();
+        db.reweigh(key, entry.boxed_bytes(), 0);
         db.replace(place, entry);
     }
 
@@ -98,7 +99,8 @@ impl Keyspace {
 
     /// Empties a database. The caller tells those who follow its keys.
     pub fn flush(&mut self, db: usize) {
-        let old = mem::take(&mut self.dbs[db]);
+        let empty = Db::new(self.dbs[db].has_slots());
+        let old = mem::replace(&mut self.dbs[db], empty);
         self.retire(old);
         self.effects.changes += 1;
     }

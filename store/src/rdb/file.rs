@@ -30,6 +30,8 @@ pub struct Dataset {
 #[derive(Clone, Copy, Default)]
 pub struct Plan {
     pub databases: usize,
+    /// Whether the keys are to be known by slot.
+    pub has_slots: bool,
     pub packing: Packing,
     pub eviction: Eviction,
     pub now: Millis,
@@ -129,7 +131,7 @@ impl<'a, R: BufRead> File<'a, R> {
         Self {
             reader: Reader::new(Summed::new(input)),
             plan,
-            dbs: std::iter::repeat_with(Filling::default).take(plan.databases).collect(),
+            dbs: std::iter::repeat_with(|| Filling::new(plan.has_slots)).take(plan.databases).collect(),
             selected: 0,
             plausible_keys: plan.size.unwrap_or(0) / LEAST_KEY_BYTES,
             aux: BTreeMap::new(),

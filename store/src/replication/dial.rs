@@ -107,7 +107,7 @@ impl Drop for Dial {
     }
 }
 
-fn connect(address: &Address) -> io::Result<TcpStream> {
+pub fn connect(address: &Address) -> io::Result<TcpStream> {
     let mut outcome = Err(io::ErrorKind::NotFound.into());
     for address in (address.host.as_str(), address.port).to_socket_addrs()? {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));

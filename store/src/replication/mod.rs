@@ -5,7 +5,7 @@ mod history;
 mod spool;
 
 pub use self::{
-    dial::{Attempt, Dial, DialError, Joined, Request},
+    dial::{Attempt, Dial, DialError, Joined, Request, connect},
     history::{Backlog, History},
     spool::Spool,
 };

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     clock::Moment,
     commands::{self, OUT_OF_MEMORY, Outcome, Stop, flags::*},
-    keyspace::Expiry,
+    keyspace::{Expiry, Slot},
     resp::{Args, DoubleText, OwnedArgs, Protocol, Replies},
     server::{self, Server},
 };
@@ -74,6 +74,8 @@ pub struct Call<'a> {
     began: Moment,
     next_turn: Moment,
     may_write: bool,
+    /// If it must keep to one slot, which that is.
+    slot: Option<Option<Slot>>,
     has_written: bool,
     /// Whether writes go to the write stream: `redis.set_repl`.
     pub is_recorded: bool,
@@ -95,6 +97,12 @@ impl Server {
                 return Err(OUT_OF_MEMORY.into());
             }
         }
+        if declares(Flags::NO_CLUSTER) && self.cluster.is_some() {
+            return Err("ERR Can not run script on cluster, 'no-cluster' flag is set.".into());
+        }
+        let first_key = request.args.get(3).filter(|_| request.keys > 0 && self.cluster.is_some());
+        let slot =
+            (script.flags.is_some() && !declares(Flags::ALLOW_CROSS_SLOT)).then(|| first_key.map(Slot::of));
         let (most_bytes, selected) = (self.config.script_max_memory, self.keys.selected);
         let engine = self.scripting.engine(most_bytes)?;
         let call = Call {
@@ -103,6 +111,7 @@ impl Server {
             began: self.clock,
             next_turn: self.clock + Duration::from_millis(self.config.busy_reply_threshold),
             may_write: !request.is_read_only && !declares(Flags::NO_WRITES),
+            slot,
             has_written: false,
             is_recorded: true,
             words: OwnedArgs::default(),
@@ -207,8 +216,11 @@ impl Call<'_> {
             }
             () => (command.is(DENYOOM) && server.is_full && must_fit).then_some(OUT_OF_MEMORY),
         };
+        let is_replayed = server.keys.expiry == Expiry::Ignore;
+        let refusal = refusal
+            .or_else(|| server.refusal_in_script(command, args, self.slot.as_mut()).filter(|_| !is_replayed));
         // A replayed script has run already, and one that has begun to write must finish.
-        let is_exempt = self.has_written || server.keys.expiry == Expiry::Ignore;
+        let is_exempt = self.has_written || is_replayed;
         if let Some(text) =
             refusal.or_else(|| server.refusal(command.flags).filter(|_| !is_exempt)).map(String::from)
         {

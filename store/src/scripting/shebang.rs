@@ -5,7 +5,7 @@ use crate::{
     resp::split_words,
 };
 
-/// In the order of their bits. The last three concern only replicas and clusters.
+/// In the order of their bits.
 const NAMES: [&str; 5] = ["no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"];
 
 #[derive(Clone, Copy, Default)]
@@ -14,6 +14,8 @@ pub struct Flags(u8);
 impl Flags {
     pub const NO_WRITES: Self = Self(1);
     pub const ALLOW_OOM: Self = Self(1 << 1);
+    pub const NO_CLUSTER: Self = Self(1 << 3);
+    pub const ALLOW_CROSS_SLOT: Self = Self(1 << 4);
 
     pub fn has(self, flag: Self) -> bool {
         self.0 & flag.0 != 0

@@ -2,14 +2,12 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
-use super::{
-    link::Login,
-    monitor::{self, Monitor},
-};
+use super::monitor::{self, Monitor};
 use crate::{
     Config, ConfigError,
     config::{DEEPEST_INCLUDE, for_each_directive},
     failover::Address,
+    link::Login,
 };
 
 /// The name under which embedded sentinels know their primary.

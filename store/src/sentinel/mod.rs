@@ -7,7 +7,6 @@
 mod config;
 mod context;
 mod ledger;
-mod link;
 mod monitor;
 mod registry;
 mod saved;

@@ -4,8 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::link::Login;
-use crate::failover::{Address, Rules};
+use crate::{
+    failover::{Address, Rules},
+    link::Login,
+};
 
 pub const OPTIONS: [&str; 7] = [
     "auth-pass",

@@ -13,7 +13,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use super::{ClientKey, cluster::Acknowledge, migrating::Parcel};
 use crate::{
+    cluster::bus::{self, Call, Done, News},
     persistence::{Event, Written},
     replication::{Attempt, DialError, Joined},
     voter::{PROTOCOL_VERSION, driver::Door},
@@ -25,6 +27,9 @@ const FIRST_WORD: Duration = Duration::from_millis(20);
 pub enum Message {
     Client(net::TcpStream),
     Stop,
+    Cluster(News),
+    Errand(ClientKey, Acknowledge, Box<Done>),
+    Delivered(Box<Parcel>),
     Log(Event),
     Written(Written),
     Dialed(Attempt, Result<Box<Joined>, DialError>),
@@ -46,6 +51,10 @@ impl Intercom {
         self.send(Message::Stop);
     }
 
+    pub fn tell(&self, news: News) {
+        self.send(Message::Cluster(news));
+    }
+
     pub(super) fn send(&self, message: Message) {
         if self.sender.send(message).is_ok() {
             let _ = self.waker.wake();
@@ -54,10 +63,10 @@ impl Intercom {
 }
 
 /// Accepts until it is dropped.
-pub async fn accept(listener: TcpListener, server: Intercom, voter: Door) {
+pub async fn accept(listener: TcpListener, server: Intercom, voter: Door, bus: Option<bus::Door>) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(direct(stream, server.clone(), voter.clone()))),
+            Ok((stream, _)) => drop(tokio::spawn(direct(stream, server.clone(), voter.clone(), bus.clone()))),
             Err(cause) => {
                 tracing::warn!("cannot accept a RESP connection: {cause}");
                 // Most likely out of descriptors, which trying again at once would not help.
@@ -67,13 +76,23 @@ pub async fn accept(listener: TcpListener, server: Intercom, voter: Door) {
     }
 }
 
-async fn direct(mut stream: TcpStream, server: Intercom, voter: Door) -> std::io::Result<()> {
+async fn direct(
+    mut stream: TcpStream,
+    server: Intercom,
+    voter: Door,
+    bus: Option<bus::Door>,
+) -> std::io::Result<()> {
     stream.set_nodelay(true)?;
     let greeting = format!("VOTER {PROTOCOL_VERSION}\r\n").into_bytes();
     let mut opening = vec![0; greeting.len()];
-    if timeout(FIRST_WORD, stream.peek(&mut opening)).await.is_ok() && opening == greeting {
+    // The two greetings have the same length.
+    let _ = timeout(FIRST_WORD, stream.peek(&mut opening)).await;
+    if opening == greeting {
         stream.read_exact(&mut opening).await?;
         let _ = voter.send(stream.into_std()?).await;
+    } else if let Some(bus) = bus.filter(|_| opening == bus::GREETING) {
+        stream.read_exact(&mut opening).await?;
+        let _ = bus.send(Call::Connection(stream.into_std()?));
     } else {
         server.send(Message::Client(stream.into_std()?));
     }

@@ -18,6 +18,12 @@ pub struct Blocked {
     deadline: Option<Moment>,
 }
 
+impl Blocked {
+    pub(super) fn first_key(&self) -> &[u8] {
+        self.block.keys.args().get(0).unwrap_or_default()
+    }
+}
+
 pub struct Blocking {
     /// By database.
     waiters: Vec<Followers>,

@@ -63,6 +63,11 @@ pub struct Client {
     pub no_evict: bool,
     /// Its replies wait for the lease, but not for the log or the replicas.
     pub no_sync: bool,
+    /// `ASKING`, for its next command or transaction, and `READONLY`.
+    pub is_asking: bool,
+    /// Whose keys it brings, and under which mark.
+    pub trip: Option<(crate::cluster::ShardId, [u64; 2])>,
+    pub reads_replicas: bool,
     pub is_monitor: bool,
     pub reply_mode: ReplyMode,
     pub connected_at: Moment,
@@ -77,7 +82,7 @@ pub struct Client {
     pub blocked: Option<Box<Blocked>>,
     /// A command that waits for a pause to end.
     pub postponed: Option<OwnedArgs>,
-    /// Whether the gate is to answer its command.
+    /// Whether its command is to be answered later: by the gate, the bus or a migration.
     pub is_awaiting: bool,
     pub greeting: Option<Box<Greeting>>,
     pub peer: Option<Peer>,
@@ -108,6 +113,9 @@ impl Client {
             authenticated,
             no_evict: false,
             no_sync: false,
+            is_asking: false,
+            trip: None,
+            reads_replicas: false,
             is_monitor: false,
             reply_mode: ReplyMode::On,
             connected_at: now,

@@ -51,6 +51,9 @@ impl Server {
 
         let client = &mut self.clients[self.current];
         client.last_command = command;
+        if client.is_asking && client.transaction.is_none() && client.postponed.is_none() {
+            client.is_asking = command.is_some_and(|command| command.name == "asking");
+        }
         let is_plain = |it: &Listed| it.is(WRITE | READONLY | NESTS) || matches!(it.name, "multi" | "ping");
         let is_plain = command.is_none_or(is_plain) && client.reply_mode == ReplyMode::On;
         let answered = usize::from(reply.bytes().len() > start);
@@ -79,14 +82,15 @@ impl Server {
     #[inline]
     fn admit_and_run(&mut self, command: &'static Listed, args: Args<'_>, reply: &mut Replies) {
         let flags = self.flags_of(command);
-        if self.pause.is_some_and(|pause| pause.all || flags & (WRITE | MAY_REPLICATE) != 0)
+        let is_paused = self.pause.is_some_and(|pause| pause.all || flags & (WRITE | MAY_REPLICATE) != 0);
+        if (is_paused || self.meets_moving_keys(command, flags, args))
             && self.is_authenticated()
             && !command.is(UNPAUSED)
         {
             self.client_mut().postponed = Some(args.from(0).collect());
             return;
         }
-        if let Err(stop) = self.check(command, flags, reply) {
+        if let Err(stop) = self.check(command, flags, args, reply) {
             return self.reject(Some(command), stop, reply);
         }
         if let Some(transaction) = self.client_mut().transaction.as_mut().filter(|_| !command.is(UNQUEUED)) {
@@ -118,7 +122,7 @@ impl Server {
     }
 
     #[inline]
-    fn check(&mut self, command: &Listed, flags: Flags, reply: &Replies) -> Outcome {
+    fn check(&mut self, command: &Listed, flags: Flags, args: Args<'_>, reply: &Replies) -> Outcome {
         let client = self.client();
         if !self.trusts(client) && !command.is(NO_AUTH) {
             return Err("NOAUTH Authentication required.".into());
@@ -140,6 +144,9 @@ impl Server {
             } else {
                 Err(busy.error.into())
             };
+        }
+        if self.cluster.is_some() {
+            self.route(command, flags, args)?;
         }
         if let Some(refusal) = self.refusal(flags) {
             return Err(refusal.to_owned().into());
@@ -166,7 +173,7 @@ impl Server {
     fn reject(&mut self, command: Option<&Listed>, stop: Stop, reply: &mut Replies) {
         let Stop::Error(mut text) = stop else { return };
         command.inspect(|command| self.stats.commands[command.id].rejected += 1);
-        if command.is_some_and(|command| command.name == "exec") {
+        if command.is_some_and(|command| command.name == "exec") && self.client().transaction.is_some() {
             text = format!("EXECABORT Transaction discarded because of: {}", text.trim_start_matches("ERR "))
                 .into();
             self.client_mut().transaction = None;
@@ -278,6 +285,10 @@ impl Server {
             return;
         }
         self.pause = None;
+        self.wake_postponed();
+    }
+
+    pub(super) fn wake_postponed(&mut self) {
         let waiting = self.clients.iter().filter(|(_, client)| client.postponed.is_some());
         waiting.map(|(key, _)| key).collect::<Vec<_>>().into_iter().for_each(|key| self.schedule(key));
     }

@@ -36,7 +36,14 @@ impl Server {
     pub(super) fn plan(&self) -> Plan {
         let config = &self.config;
         let (databases, packing, eviction) = (config.databases, config.packing, config.eviction);
-        Plan { databases, packing, eviction, now: self.keys.now, size: None }
+        Plan {
+            databases,
+            has_slots: config.cluster.is_enabled,
+            packing,
+            eviction,
+            now: self.keys.now,
+            size: None,
+        }
     }
 
     /// The error names the file and the cause. No file is changed before all of them have been read.
@@ -74,6 +81,7 @@ impl Server {
         self.saving.keeper = Some(keeper.map_err(failure)?);
         self.saving.dumped = (self.keys.now / 1000, self.clock, self.keys.effects.changes);
         self.take_first_role();
+        self.follow_map();
         if has_log && is_imported {
             self.write_first_base()?;
         }

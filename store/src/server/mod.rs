@@ -7,6 +7,7 @@ mod acceptor;
 mod blocking;
 mod buffers;
 mod client;
+mod cluster;
 mod dispatch;
 mod downstream;
 mod followers;
@@ -15,6 +16,7 @@ mod input;
 mod lifecycle;
 mod listeners;
 mod loading;
+mod migrating;
 mod notify;
 mod observe;
 mod outbox;
@@ -39,16 +41,18 @@ use mio::{Events, Poll, Token};
 use slotmap::{KeyData, SlotMap};
 
 use self::{
-    acceptor::Message, blocking::Blocking, followers::Followers, gate::Gate, pubsub::PubSub,
-    roles::Replication, saving::Saving, tracking::Tracker,
+    acceptor::Message, blocking::Blocking, followers::Followers, gate::Gate, migrating::Migrations,
+    pubsub::PubSub, roles::Replication, saving::Saving, tracking::Tracker,
 };
 pub use self::{
     acceptor::{Intercom, accept},
     client::{Client, ClientKey, Ending, Peer, ReplyMode, Transaction},
+    cluster::Cluster,
     dispatch::{Busy, Pause},
     downstream::Stage,
     gate::Awaited,
     listeners::listen,
+    migrating::Trip,
     notify::Notifications,
     observe::{SlowCommand, Stats},
     pubsub::Topic,
@@ -101,6 +105,8 @@ pub struct Server {
     pub is_loading: bool,
     pub saving: Saving,
     pub replication: Replication,
+    pub cluster: Option<Box<Cluster>>,
+    migrations: Migrations,
     gate: Gate,
     pub shutdown: Option<Shutdown>,
     is_stopped: bool,
@@ -137,7 +143,11 @@ impl Server {
         let intercom = Intercom::new(sender, mio::Waker::new(poll.registry(), INTERCOM)?);
         let mut server = Self {
             run_id: crate::random::random_name(),
-            keys: Keyspace::new(config.databases),
+            keys: if config.cluster.is_enabled {
+                Keyspace::with_slots()
+            } else {
+                Keyspace::new(config.databases)
+            },
             clients: SlotMap::with_key(),
             current: ClientKey::default(),
             pubsub: PubSub::default(),
@@ -155,6 +165,8 @@ impl Server {
             is_loading: true,
             saving: Saving::default(),
             replication: Replication::new(&config, clock),
+            cluster: None,
+            migrations: Migrations::default(),
             gate: Gate::default(),
             shutdown: None,
             is_stopped: false,
@@ -186,6 +198,10 @@ impl Server {
         self.choose_expiry();
         self.slowlog.truncate(self.config.slowlog_max_len);
         self.has_background_work = true;
+    }
+
+    pub fn mode(&self) -> &'static str {
+        if self.cluster.is_some() { "cluster" } else { "standalone" }
     }
 
     pub fn client(&self) -> &Client {
@@ -286,7 +302,12 @@ impl Server {
         match message {
             Message::Client(stream) => self.admit(stream),
             Message::Stop => self.shut_down(Shutdown { is_forced: true, ..Shutdown::default() }),
-            message if self.busy.is_some() => self.put_off.push(message),
+            message if self.busy.is_some() || self.is_loading && matches!(message, Message::Cluster(_)) => {
+                self.put_off.push(message)
+            }
+            Message::Cluster(news) => self.handle_news(news),
+            Message::Errand(client, acknowledge, done) => self.end_errand(client, acknowledge, *done),
+            Message::Delivered(parcel) => self.handle_delivered(*parcel),
             Message::Log(event) => self.handle_log_event(event),
             Message::Written(written) => self.handle_written(written),
             Message::Dialed(attempt, joined) => self.handle_dialed(&attempt, joined),
@@ -313,6 +334,8 @@ impl Server {
             self.next_upkeep = self.clock + UPKEEP;
             self.has_background_work = true;
             self.tend_clients();
+            self.report_to_bus();
+            self.drain_doubtful();
             self.stats.sample(self.clock, self.keys.used_bytes());
         }
         if mem::take(&mut self.has_background_work) && self.pause.is_none() {

@@ -20,9 +20,9 @@ use crate::{
     replication::{Backlog, History},
 };
 
-const WAITING: &str = "LOADING this node is waiting for its sentinels to give it a role";
+const WAITING: &str = "LOADING this node is waiting to be given a role";
 const STALE_DATA: &str = "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.";
-const CUT_OFF: &str = "MASTERDOWN this primary can reach neither its replicas nor its sentinels";
+const CUT_OFF: &str = "MASTERDOWN this primary can reach neither its replicas nor its authority";
 const DUMP_FAILED: &str = "MISCONF Redis is configured to save RDB snapshots, but it's currently unable to persist \
     to disk. Commands that may modify the data set are disabled, because stop-writes-on-bgsave-error is set.";
 

@@ -5,6 +5,7 @@
 mod admin;
 mod blocking;
 mod buffers;
+mod cluster;
 mod harness;
 mod inquiries;
 mod memory;

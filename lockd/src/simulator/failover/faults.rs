@@ -47,7 +47,7 @@ impl World {
         }
     }
 
-    fn restart_node(&mut self, node: usize, crash: Crash) {
+    pub fn restart_node(&mut self, node: usize, crash: Crash) {
         self.note(format_args!("FAULT node {node} crashes: {crash:?}"));
         self.stop_node(node, crash);
         self.start_later(Host::Node(node));

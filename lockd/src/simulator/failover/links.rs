@@ -78,7 +78,7 @@ impl World {
     }
 
     pub fn receive(&mut self, index: usize, link: usize, message: Message) {
-        let now = self.now;
+        let (now, shard) = (self.now, self.shard);
         let process = self.process(index);
         let upstream = process.upstream.as_mut().filter(|upstream| upstream.link == link);
         let replica = process.downstream.iter_mut().find(|replica| replica.link == link);
@@ -105,7 +105,7 @@ impl World {
             (Message::Confirm(offset), _, Some(replica)) => {
                 replica.heard_at = now;
                 if !std::mem::replace(&mut replica.has_confirmed, true) {
-                    process.standing.in_sync.handle_link(replica.data, address_of(replica.node));
+                    process.standing.in_sync.handle_link(replica.data, address_of(shard, replica.node));
                 }
                 process.standing.in_sync.handle_confirmation(replica.data, offset as Offset);
             }

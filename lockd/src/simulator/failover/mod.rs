@@ -5,6 +5,7 @@
 //! authority is one consistent record, of which each sentinel has a view that lags.
 
 mod checker;
+mod cluster;
 mod faults;
 mod links;
 mod nodes;

@@ -196,7 +196,7 @@ impl World {
         self.feed(index);
     }
 
-    fn obey(&mut self, index: usize, order: Order) {
+    pub fn obey(&mut self, index: usize, order: Order) {
         if self.process(index).standing.must_save(&order).unwrap() {
             self.nodes[index].order = Some(order.clone());
         }
@@ -210,8 +210,8 @@ impl World {
         }
     }
 
-    fn report(&mut self, index: usize) -> Report {
-        let priority = self.nodes[index].priority;
+    pub fn report(&mut self, index: usize) -> Report {
+        let (priority, shard) = (self.nodes[index].priority, self.shard);
         let Process { standing, stream, upstream, downstream, .. } = self.process(index);
         Report {
             order: standing.order().cloned(),
@@ -223,7 +223,7 @@ impl World {
             priority,
             follows: if let Duty::Follow(address, ..) = standing.duty() { Some(address) } else { None },
             is_linked: upstream.as_ref().is_some_and(|upstream| upstream.is_up),
-            replicas: downstream.iter().map(|replica| address_of(replica.node)).collect(),
+            replicas: downstream.iter().map(|replica| address_of(shard, replica.node)).collect(),
             wish: standing.in_sync.wish(),
         }
     }

@@ -45,8 +45,8 @@ impl World {
         let Sentinel { judge, clock, leads, saved } = &mut self.sentinels[index];
         let now = clock.moment(self.now);
         if matches!(event, Event::Start) && judge.is_none() {
-            let judge = judge.insert(Judge::new(now, self.rules, address_of(0)));
-            (0..self.nodes.len()).for_each(|node| judge.watch(now, &address_of(node)));
+            let judge = judge.insert(Judge::new(now, self.rules, address_of(0, 0)));
+            (0..self.nodes.len()).for_each(|node| judge.watch(now, &address_of(0, node)));
             saved.iter().for_each(|order| judge.handle_order(now, order));
         }
         let Some(judge) = judge else { return };
@@ -57,9 +57,9 @@ impl World {
                 *saved = saved.take().filter(|it| it.record.version > order.record.version).or(Some(order));
             }
             Event::Answer { node, report: Some(report) } => {
-                judge.handle_answer(now, &address_of(node), Answer::Report(*report));
+                judge.handle_answer(now, &address_of(0, node), Answer::Report(*report));
             }
-            Event::Answer { node, report: None } => judge.handle_failure(&address_of(node)),
+            Event::Answer { node, report: None } => judge.handle_failure(&address_of(0, node)),
             Event::Opinion { sentinel, primary, is_down } => {
                 judge.handle_opinion(now, sentinel as u64, &primary, is_down);
             }

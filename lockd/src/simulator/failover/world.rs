@@ -58,6 +58,7 @@ pub enum Event {
 
 pub struct World {
     pub now: Time,
+    pub shard: usize,
     pub random: fastrand::Rng,
     pub agenda: Agenda<Host, Event>,
     pub weather: Weather,
@@ -74,18 +75,40 @@ pub struct World {
     trace: bool,
 }
 
-pub fn address_of(node: usize) -> Address {
-    Address { host: String::new(), port: node as u16 }
+const MOST_NODES: usize = 4;
+
+pub fn address_of(shard: usize, node: usize) -> Address {
+    Address { host: "node".into(), port: (shard * MOST_NODES + node) as u16 }
 }
 
 pub fn index_of(address: &Address) -> usize {
-    address.port.into()
+    usize::from(address.port) % MOST_NODES
 }
 
 impl World {
     pub fn new(seed: u64, trace: bool) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let nodes: Vec<_> = (0..[2, 3, 3, 4][random.usize(..4)]).map(|_| Node::new(&mut random)).collect();
+        let nodes = (0..[2, 3, 3, MOST_NODES][random.usize(..4)]).map(|_| Node::new(&mut random)).collect();
+        let mut world = Self::with(random, 0, nodes, SENTINELS, trace);
+        world.after(0, Host::Authority, Event::Tick);
+        world
+    }
+
+    /// Two nodes, whose orders and record come from a cluster.
+    pub fn of_shard(seed: u64, shard: usize, trace: bool) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut nodes = vec![Node::new(&mut random), Node::new(&mut random)];
+        nodes.iter_mut().for_each(|node| node.priority = 100);
+        Self::with(random, shard, nodes, 0, trace)
+    }
+
+    fn with(
+        mut random: fastrand::Rng,
+        shard: usize,
+        nodes: Vec<Node>,
+        sentinels: usize,
+        trace: bool,
+    ) -> Self {
         let rules = Rules {
             quorum: random.usize(1..=2),
             // The shortest is below the lease, which alone then keeps two primaries apart.
@@ -100,8 +123,13 @@ impl World {
             storming: false,
             cuts: BTreeSet::new(),
             links: Vec::new(),
-            sentinels: (0..SENTINELS).map(|index| Sentinel::new(index == 0, &mut random)).collect(),
-            record: Record::new(Primary { address: address_of(0), data: nodes[0].data, run: RunId(0) }),
+            shard,
+            sentinels: (0..sentinels).map(|index| Sentinel::new(index == 0, &mut random)).collect(),
+            record: Record::new(Primary {
+                address: address_of(shard, 0),
+                data: nodes[0].data,
+                run: RunId(0),
+            }),
             nodes,
             rules,
             checker: Checker::default(),
@@ -113,12 +141,12 @@ impl World {
             world.after(0, host, Event::Start);
             world.after(MS, host, Event::Tick);
         }
-        [Host::Authority, Host::Clients].into_iter().for_each(|host| world.after(0, host, Event::Tick));
+        world.after(0, Host::Clients, Event::Tick);
         world
     }
 
     pub fn servers(&self) -> Vec<Host> {
-        (0..self.nodes.len()).map(Host::Node).chain((0..SENTINELS).map(Host::Sentinel)).collect()
+        (0..self.nodes.len()).map(Host::Node).chain((0..self.sentinels.len()).map(Host::Sentinel)).collect()
     }
 
     pub fn order(&self) -> Order {

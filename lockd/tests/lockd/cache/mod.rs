@@ -1,5 +1,6 @@
 //! The cache, through each interface and on each kind of store.
 
+mod cluster;
 mod guards;
 mod http;
 mod races;

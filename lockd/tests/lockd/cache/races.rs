@@ -11,8 +11,11 @@ const KEYS: usize = 3;
 
 #[tokio::test]
 async fn no_read_gives_a_version_that_an_invalidation_before_it_has_ruled_out() {
-    let node = Node::start().await;
-    let relay = Relay::start(node.endpoint().parse().unwrap()).await.unwrap();
+    race(&Node::start().await.endpoint()).await;
+}
+
+pub async fn race(endpoint: &str) {
+    let relay = Relay::start(endpoint.parse().unwrap()).await.unwrap();
     let rows: [Database; KEYS] = Default::default();
     // The last version whose invalidation has returned: in each client, and then in any.
     let settled: [[AtomicU64; KEYS]; 4] = Default::default();

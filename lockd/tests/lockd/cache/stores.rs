@@ -14,7 +14,7 @@ use crate::{
     peers::{ask, settled},
 };
 
-async fn node_on(url: String) -> Cluster {
+pub async fn node_on(url: String) -> Cluster {
     let mut cluster = Cluster::plan(LOCKD, 1).unwrap();
     cluster.set_args(0, ["--cache", &url, "--cache-prefix", "team:"]);
     cluster.start_all().await.unwrap();
@@ -186,7 +186,7 @@ async fn a_command_that_reaches_the_store_late_brings_back_neither_a_claim_nor_a
 }
 
 #[cfg(feature = "outside")]
-mod outside {
+pub mod outside {
     use std::{env, path::Path, process::Command};
 
     use lockd::testing::{Ports, Process};
@@ -194,7 +194,7 @@ mod outside {
     use super::*;
 
     /// Redis 7.0, Redis 8.8 and Valkey 9.1.
-    fn programs() -> [String; 3] {
+    pub fn programs() -> [String; 3] {
         let fetched = |path| format!("{}/../target/peers/{path}", env!("CARGO_MANIFEST_DIR"));
         [
             ("REDIS_7_0", "redis-server".into()),
@@ -205,7 +205,7 @@ mod outside {
     }
 
     /// Starts a server from a file with these lines, in a directory named for its port.
-    async fn start(program: &str, dir: &Path, address: SocketAddr, lines: &str) -> Process {
+    pub async fn start(program: &str, dir: &Path, address: SocketAddr, lines: &str) -> Process {
         let (dir, mut command) = (dir.join(address.port().to_string()), Command::new(program));
         std::fs::create_dir_all(&dir).unwrap();
         std::fs::write(dir.join("conf"), format!("bind 127.0.0.1\nport {}\n{lines}", address.port()))

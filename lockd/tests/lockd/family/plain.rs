@@ -34,6 +34,7 @@ async fn each_kind_is_taken_over_http_and_bad_terms_are_named() {
     }
     http.acquire("s", json!({ "permits": 3 })).await.refused(400, "invalid", "has 2 permits");
     for (terms, cause) in [
+        (json!({ "permits": 2, "mode": "shared" }), "not shared"),
         (json!({ "permits": 0 }), "permits is 0"),
         (json!({ "permits": 65_538 }), "from 1 to 10000"),
         (json!({ "permits": 2, "also": ["b"] }), "one name"),

@@ -133,6 +133,14 @@ impl<T: Item> Dict<T> {
         self.find(key).ok().map(|place| self.at(place))
     }
 
+    /// The item whose key has this hash.
+    pub fn with_hash(&self, hashed: Hashed) -> Option<&T> {
+        let (table, depth) = self.locate(hashed.0);
+        let (table, tag) = (&self.tables[table], tag_of(hashed.0, depth));
+        let alike = table.slots()[table.seek(tag)..].iter().map_while(Option::as_ref);
+        alike.take_while(|item| item.blob().tag() == tag).find(|item| Hashed::of(item.key()) == hashed)
+    }
+
     /// Adds an item, or replaces and returns the one with its key.
     #[inline]
     pub fn insert(&mut self, item: T) -> Option<T> {

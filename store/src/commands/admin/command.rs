@@ -18,7 +18,7 @@ pub const COMMANDS: &[Command] = &[
     Command::data("command|list", -2, ANY_TIME, Keys::None, list),
 ];
 
-const FLAG_NAMES: [(Flags, &str); 15] = [
+const FLAG_NAMES: [(Flags, &str); 16] = [
     (WRITE, "write"),
     (READONLY, "readonly"),
     (DENYOOM, "denyoom"),
@@ -30,6 +30,7 @@ const FLAG_NAMES: [(Flags, &str); 15] = [
     (STALE, "stale"),
     (SKIP_MONITOR, "skip_monitor"),
     (SKIP_SLOWLOG, "skip_slowlog"),
+    (ASKING, "asking"),
     (FAST, "fast"),
     (NO_AUTH, "no_auth"),
     (NO_MULTI, "no_multi"),
@@ -92,6 +93,7 @@ fn describe(command: &Listed, reply: &mut Replies) {
         Keys::None => ([0; 3], false),
         Keys::Range { first, last, step } => ([first.into(), last.into(), step.into()], false),
         Keys::Counted { destination, .. } => ([destination.into(); 3], true),
+        Keys::Search(_) if command.name == "migrate" => ([3, 3, 1], true),
         Keys::Search(_) => ([(command.group != "stream").into(); 3], true),
     };
     let flags = FLAG_NAMES.iter().filter(|(flag, _)| command.is(*flag)).map(|(_, name)| *name);

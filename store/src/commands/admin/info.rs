@@ -31,7 +31,7 @@ const SECTIONS: [(&str, Section); 11] = [
     ("CPU", cpu),
     ("Commandstats", command_stats),
     ("Errorstats", error_stats),
-    ("Cluster", |_, report| report.add("cluster_enabled", 0)),
+    ("Cluster", |server, report| report.add("cluster_enabled", u8::from(server.cluster().is_ok()))),
     ("Keyspace", keyspace),
 ];
 
@@ -73,7 +73,7 @@ fn about_server(server: &Server, report: &mut Report) {
     let system = [system.sysname(), system.release(), system.machine()].map(|part| part.to_string_lossy());
     report.add("redis_version", REDIS_VERSION);
     report.add("lockd_version", env!("CARGO_PKG_VERSION"));
-    report.add("redis_mode", "standalone");
+    report.add("redis_mode", server.mode());
     report.add("os", system.join(" "));
     report.add("arch_bits", usize::BITS);
     report.add("process_id", std::process::id());

@@ -14,15 +14,15 @@ const CONTROL: Flags = ADMIN | NOSCRIPT | STALE;
 
 pub const COMMANDS: &[Command] = &[
     Command::parent("authority"),
-    Command::server("authority|forget", 2, CONTROL | NO_MULTI, forget),
-    Command::server("authority|order", 3, CONTROL | NO_MULTI | UNPAUSED | SKIP_SLOWLOG, order),
+    Command::server("authority|forget", 2, CONTROL | STANDALONE | NO_MULTI, forget),
+    Command::server("authority|order", 3, CONTROL | STANDALONE | NO_MULTI | UNPAUSED | SKIP_SLOWLOG, order),
     Command::server("authority|report", 2, CONTROL | UNPAUSED, report),
-    Command::server("failover", -1, CONTROL, failover),
+    Command::server("failover", -1, CONTROL | STANDALONE, failover),
     Command::server("psync", -3, ADMIN | NOSCRIPT | NO_MULTI, psync),
     Command::server("replconf", -1, OPERATOR | ALLOW_BUSY | UNPAUSED, replconf),
-    Command::server("replicaof", 3, CONTROL, replicaof),
+    Command::server("replicaof", 3, CONTROL | STANDALONE, replicaof),
     Command::server("role", 1, NOSCRIPT | ANY_TIME | FAST, role),
-    Command::server("slaveof", 3, CONTROL, replicaof),
+    Command::server("slaveof", 3, CONTROL | STANDALONE, replicaof),
     Command::server("sync", 1, ADMIN | NOSCRIPT | NO_MULTI, |server, _, _| server.attach_replica(None)),
 ];
 
@@ -47,14 +47,14 @@ fn forget(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
 
 /// The host goes into `INFO` and logs as it is.
 fn host(word: &[u8]) -> Outcome<String> {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_:%".contains(byte);
-    match (1..256).contains(&word.len()) && word.iter().all(is_plain) {
-        true => Ok(String::from_utf8_lossy(word).into()),
+    let address = Address { host: String::from_utf8_lossy(word).into(), port: 0 };
+    match !word.is_empty() && address.is_plain() {
+        true => Ok(address.host),
         false => Err(format!("ERR '{}' is not a host name or an IP address", quote(word)).into()),
     }
 }
 
-fn address(name: &[u8], port: &[u8]) -> Outcome<Address> {
+pub fn address(name: &[u8], port: &[u8]) -> Outcome<Address> {
     let port = parse_integer(port).and_then(|port| port.try_into().ok()).ok_or("ERR Invalid master port")?;
     Ok(Address { host: host(name)?, port })
 }

@@ -20,19 +20,18 @@ use parking_lot::Mutex;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 use self::pubsub::Subscriptions;
-use super::{link::MOST_MESSAGE, registry::Registry};
+use super::registry::Registry;
 use crate::{
     clock::Moment,
+    link::MOST_MESSAGE,
+    porch,
     resp::{Parser, Replies},
 };
 
-const PROTECTED: &str = "DENIED Redis Sentinel is running in protected mode because protected mode is enabled \
-    and no password is set. In this mode connections are only accepted from the loopback interface. Set a \
-    password with requirepass, or turn this off with 'protected-mode no' if the network is trusted.";
 /// A client that takes no bytes for this long is dropped.
 const WRITE_PATIENCE: Duration = Duration::from_secs(10);
 const FLUSH_AT: usize = 64 << 10;
@@ -66,35 +65,13 @@ impl Server {
     }
 
     pub async fn accept(self: Arc<Self>, listener: TcpListener) {
-        loop {
-            match listener.accept().await {
-                Ok((stream, address)) => drop(tokio::spawn(self.clone().admit(stream, address))),
-                Err(cause) => {
-                    tracing::warn!("cannot accept a Sentinel connection: {cause}");
-                    // Most likely out of descriptors, which trying again at once would not help.
-                    sleep(Duration::from_millis(100)).await;
-                }
-            }
-        }
+        porch::accept(listener, |stream, address| self.clone().admit(stream, address)).await;
     }
 
-    async fn admit(self: Arc<Self>, mut stream: TcpStream, address: SocketAddr) -> io::Result<()> {
-        let config = &self.registry.context.config.server;
-        let (is_open, is_local) = (config.requirepass.is_empty(), address.ip().to_canonical().is_loopback());
-        let refusal = if self.clients.lock().len() >= config.max_clients {
-            Some("ERR max number of clients reached")
-        } else {
-            (config.protected_mode && is_open && !is_local).then_some(PROTECTED)
-        };
-        if let Some(refusal) = refusal {
-            stream.write_all(format!("-{refusal}\r\n").as_bytes()).await?;
-            return part(stream).await;
-        }
-        stream.set_nodelay(true)?;
-        if config.tcp_keepalive > 0 {
-            let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(config.tcp_keepalive));
-            let _ = socket2::SockRef::from(&stream).set_tcp_keepalive(&keepalive);
-        }
+    async fn admit(self: Arc<Self>, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
+        let (config, clients) = (&self.registry.context.config.server, self.clients.lock().len());
+        let is_open = config.requirepass.is_empty();
+        let mut stream = porch::admit(config, clients, stream, address).await?;
         let id = self.accepted.fetch_add(1, Ordering::Relaxed) + 1;
         self.clients.lock().insert(id, Listed { address, name: String::new(), since: Moment::now() });
         let (replies, subscriptions) = Default::default();
@@ -107,14 +84,8 @@ impl Server {
             is_closing: false,
         };
         session.serve(&mut stream).await?;
-        part(stream).await
+        porch::part(stream).await
     }
-}
-
-/// Closing with input unread would reset the connection, and could take the last reply with it.
-async fn part(mut stream: TcpStream) -> io::Result<()> {
-    stream.shutdown().await?;
-    timeout(Duration::from_millis(200), tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
 }
 
 impl Session {

@@ -10,10 +10,8 @@ use crate::{
     authority::{Channel, Seat, Server, Transport, encode},
     clock::Moment,
     failover::{Address, AuthorityId, Order},
-    sentinel::{
-        context::Complaint,
-        link::{Link, Login},
-    },
+    link::{Link, Login},
+    sentinel::context::Complaint,
 };
 
 /// The version of both commands' bytes.

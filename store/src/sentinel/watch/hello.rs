@@ -8,10 +8,8 @@ use super::Watch;
 use crate::{
     clock::Moment,
     failover::Address,
-    sentinel::{
-        link::{Link, Reply},
-        monitor,
-    },
+    link::{Link, Reply},
+    sentinel::monitor,
 };
 
 pub const CHANNEL: &str = "__sentinel__:hello";

@@ -7,12 +7,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    Group, View, Watch,
-    seats::{Move, next_move},
-};
+use super::{Group, View, Watch};
 use crate::{
-    authority::{Failure, Seat, Server},
+    authority::{Failure, Seat, Server, next_move},
     clock::Moment,
     failover::{Answer, Change, Step},
     sentinel::ledger::Entry,
@@ -75,15 +72,7 @@ impl Leading {
             start(&mut self.seats, watch, async move { group.hand_over(seat).await.map(|()| true) });
         } else if let Some(next) = next_move(&view.seating, &watch.present(view, &group, now), &view.given_up)
         {
-            start(&mut self.seats, watch, async move {
-                let moved = match next {
-                    Move::Finish => group.finish_change().await,
-                    Move::Admit(seat, server) => group.admit(seat, server).await,
-                    Move::Voters(voters) => group.set_voters(voters).await,
-                    Move::Dismiss(learners) => group.dismiss(learners).await,
-                };
-                moved.map(|()| true)
-            });
+            start(&mut self.seats, watch, async move { group.make(next).await.map(|()| true) });
         }
     }
 }

@@ -8,7 +8,6 @@ mod hello;
 mod leading;
 mod observer;
 mod polling;
-mod seats;
 mod view;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};

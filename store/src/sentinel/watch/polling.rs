@@ -7,11 +7,8 @@ use crate::{
     authority::encode,
     clock::Moment,
     failover::{Address, Answer, Instruction, Report, Stock},
-    sentinel::{
-        context::Complaint,
-        link::{Link, Login, Reply},
-        monitor,
-    },
+    link::{Link, Login, Reply},
+    sentinel::{context::Complaint, monitor},
 };
 
 impl Watch {

@@ -54,11 +54,16 @@ fn ioredis_works() {
     );
 }
 
+pub fn cargo_run(program: &str) -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["run", "--quiet", "--locked", "--bin", program, "--target-dir"]).arg(installed("rust"));
+    cargo.current_dir(here("tests/clients/rust"));
+    cargo
+}
+
 #[test]
 fn redis_rs_and_rslock_work() {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["run", "--quiet", "--locked", "--target-dir"]).arg(installed("rust"));
-    passes(cargo.current_dir(here("tests/clients/rust")), 3);
+    passes(&mut cargo_run("store-clients"), 3);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Tests that need other programs. A missing one fails the test.
 
 mod clients;
+mod cluster;
 mod contents;
 mod differential;
 mod files;

@@ -30,7 +30,20 @@ fn every_command_has_the_arity_flags_and_keys_that_it_has_in_redis() {
         ["authority", "authority|forget", "authority|help", "authority|order", "authority|report"];
     assert_eq!(
         own,
-        [&authority[..], &["client|no-sync", "delex", "delifeq", "fencedset", "voter", "waitaof"]].concat()
+        [
+            &authority[..],
+            &[
+                "client|no-sync",
+                "cluster|slot-stats",
+                "cluster|trip",
+                "delex",
+                "delifeq",
+                "fencedset",
+                "voter",
+                "waitaof"
+            ]
+        ]
+        .concat()
     );
     let differing = ours
         .iter()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::authority::{Seat, Seating, Server};
+use super::{Seat, Seating, Server};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Move {
@@ -12,7 +12,7 @@ pub enum Move {
     Dismiss(BTreeSet<Seat>),
 }
 
-/// `present` are the sentinels that answer, the leader among them.
+/// `present` are those that are to vote.
 pub fn next_move(
     seating: &Seating,
     present: &BTreeMap<Seat, Server>,

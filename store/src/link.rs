@@ -1,4 +1,4 @@
-//! A sentinel's connection to a node or to another sentinel, made anew after any failure.
+//! A connection for one command at a time, made anew after any failure.
 
 use std::{io, net::IpAddr, time::Duration};
 
@@ -14,7 +14,7 @@ use crate::{
     resp::{Replies, parse_bulk, parse_integer},
 };
 
-/// The longest command or reply that a sentinel reads.
+/// The longest command or reply that is read.
 pub const MOST_MESSAGE: usize = 1 << 20;
 /// A connection whose packets vanish is given up after this, so that a new one can find the path healed.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -22,11 +22,13 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// An empty password is none, and an empty user the default one.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Login {
+    /// Whom to log in as.
     pub user: String,
+    /// What proves it.
     pub password: String,
 }
 
-/// The shapes of RESP2 that a sentinel is answered in.
+/// The shapes of RESP2 that it reads.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply {
     Text(Vec<u8>),

@@ -1,0 +1,104 @@
+//! Serves one connection from another node.
+
+use std::{io, net, sync::Arc, time::Duration};
+
+use constant_time_eq::constant_time_eq;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+    time::timeout,
+};
+
+use super::{
+    Bus, News,
+    wire::{MOST_BYTES, frame, read_frame},
+};
+use crate::{
+    clock::Moment,
+    cluster::{
+        Edit,
+        message::{Answer, Request},
+    },
+};
+
+const LOGIN_PATIENCE: Duration = Duration::from_secs(5);
+const MOST_LOGIN_BYTES: usize = 4096;
+
+impl Bus {
+    pub(super) async fn answer_all(self: Arc<Self>, stream: net::TcpStream) -> io::Result<()> {
+        let (local, peer) =
+            (stream.local_addr()?.ip().to_canonical(), stream.peer_addr()?.ip().to_canonical());
+        // Nothing else would notice that the other node has vanished.
+        rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+        let mut stream = BufReader::new(TcpStream::from_std(stream)?);
+        let login = async {
+            let login = read_frame(&mut stream, MOST_LOGIN_BYTES).await?;
+            // The line end is there so that any other server answers at once.
+            stream.read_u16().await.map(|_| Request::decode(&login))
+        };
+        let Some(Request::Login(password)) = timeout(LOGIN_PATIENCE, login).await?? else { return Ok(()) };
+        let settings = self.state.lock().settings.clone();
+        let refusal = match () {
+            () if settings.is_protected && !peer.is_loopback() => {
+                "it is in protected mode, and has no password"
+            }
+            () if settings.password.is_empty()
+                || constant_time_eq(password.as_bytes(), settings.password.as_bytes()) =>
+            {
+                ""
+            }
+            () => "it has another password; masterauth here must be its requirepass",
+        };
+        if !refusal.is_empty() {
+            return stream.write_all(&frame(&Answer::Refused(refusal.into()))).await;
+        }
+        stream.write_all(&frame(&Answer::Done)).await?;
+        while let Some(request) = Request::decode(&read_frame(&mut stream, MOST_BYTES).await?) {
+            if matches!(request, Request::Join(_) | Request::Invite(..)) {
+                self.dialer.local.lock().get_or_insert(local);
+            }
+            if let Some(answer) = self.answer(request).await {
+                stream.write_all(&frame(&answer)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, request: Request) -> Option<Answer> {
+        let (own, group) = (self.map().cluster, self.state.lock().group.clone());
+        Some(match request {
+            Request::Note(envelope) => {
+                let mut state = self.state.lock();
+                let later = state.member.handle(Moment::now(), envelope);
+                self.flush(&mut state);
+                drop(state);
+                later.map(|map| self.offer(map))?.unwrap_or_else(|cause| tracing::error!("{cause}"));
+                return None;
+            }
+            Request::Publish { cluster, channel, payload } => {
+                if Some(cluster) == own {
+                    (self.tell)(News::Published(channel, payload));
+                }
+                return None;
+            }
+            Request::Login(_) => Answer::Done,
+            Request::Raft(request) => match group {
+                Some(group) => group
+                    .answer(&request)
+                    .await
+                    .map_or_else(|cause| Answer::Unable(cause.to_string()), Answer::Raft),
+                None => Answer::Unable("it has no seat".into()),
+            },
+            Request::Propose { cluster, .. } if Some(cluster) != own => {
+                Answer::Unable("it is in another cluster".into())
+            }
+            Request::Propose { edit, is_passed_on, .. } => self.try_edit(edit, is_passed_on).await,
+            Request::Join(lone) => match self.found_if_lone().await {
+                Ok(()) => self.try_edit(Edit::Join(lone), false).await,
+                Err(cause) => Answer::Unable(cause),
+            },
+            Request::Invite(cluster, _) if Some(cluster) == own && self.is_member() => Answer::Done,
+            Request::Invite(_, address) => self.join(address).await,
+        })
+    }
+}

@@ -1,0 +1,243 @@
+//! One client of the proxy: its bytes, and the commands that are about its connection.
+
+use std::{io, sync::Arc};
+
+use bytes::{Buf, BytesMut};
+use constant_time_eq::constant_time_eq;
+use futures_util::future::try_join_all;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::{Shared, plan, round::Round, upstream::Line};
+use crate::{
+    commands::{self, Listed, Outcome, Stop, flags::*},
+    resp::{Args, Parser, Protocol, Replies, parse_integer},
+    server::REDIS_VERSION,
+};
+
+/// A round has about so many parts at most, and fewer after one whose replies were longer than `USUAL_REPLIES`.
+const MOST_PARTS: usize = 512;
+const USUAL_REPLIES: usize = 4 << 20;
+/// A client may send this much that has not been run, and far less before it has logged in.
+const MOST_INPUT: usize = 1 << 30;
+const MOST_STRANGERS_INPUT: usize = 64 << 10;
+const READ_ROOM: usize = 16 << 10;
+
+pub struct Session {
+    shared: Arc<Shared>,
+    round: Round,
+    most_parts: usize,
+    replies: Replies,
+    name: Option<Vec<u8>>,
+    is_authenticated: bool,
+    is_closing: bool,
+}
+
+fn is_local(command: &Listed) -> bool {
+    matches!(command.name, "ping" | "echo" | "quit" | "auth" | "hello" | "select" | "info")
+        || command.name.starts_with("client|")
+}
+
+/// Reads on until the client has gone.
+async fn read_ahead(
+    reader: &mut (impl AsyncRead + Unpin),
+    input: &mut BytesMut,
+    most: usize,
+) -> io::Result<()> {
+    while read_more(reader, input, most).await? {}
+    Ok(())
+}
+
+async fn read_more(
+    reader: &mut (impl AsyncRead + Unpin),
+    input: &mut BytesMut,
+    most: usize,
+) -> io::Result<bool> {
+    if input.len() > most {
+        return Err(io::ErrorKind::OutOfMemory.into());
+    }
+    input.reserve(READ_ROOM);
+    Ok(reader.read_buf(input).await? > 0)
+}
+
+impl Session {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        let (round, replies, name, is_closing) = Default::default();
+        Self {
+            is_authenticated: shared.password.is_empty(),
+            shared,
+            most_parts: MOST_PARTS / 16,
+            round,
+            replies,
+            name,
+            is_closing,
+        }
+    }
+
+    pub async fn connect_all(&mut self) -> io::Result<()> {
+        self.round.lines.resize_with(self.shared.topology.borrow().nodes.len(), Line::default);
+        let lines = self.round.lines.iter_mut().enumerate();
+        try_join_all(lines.map(|(node, it)| it.connect(&self.shared, node, Protocol::Resp2))).await.map(drop)
+    }
+
+    pub async fn serve(mut self, stream: impl AsyncRead + AsyncWrite) -> io::Result<()> {
+        let ((mut reader, mut writer), mut input, mut parser) =
+            (tokio::io::split(stream), BytesMut::new(), Parser::default());
+        while !self.is_closing {
+            let (is_starved, blocks) = self.gather(&mut parser, &mut input);
+            let most = if self.is_authenticated { MOST_INPUT } else { MOST_STRANGERS_INPUT };
+            let (unread, parts) = (input.len(), self.round.len());
+            tokio::select! {
+                biased;
+                ran = self.round.run(&self.shared, blocks, &mut self.replies) => ran?,
+                // What a blocked command popped for a client that has gone would be lost.
+                gone = read_ahead(&mut reader, &mut input, most), if blocks => return gone,
+            }
+            {
+                // A client may write all of a long pipeline before it reads.
+                let mut writing = std::pin::pin!(writer.write_all(self.replies.bytes()));
+                tokio::select! {
+                    biased;
+                    written = &mut writing => written?,
+                    ended = read_ahead(&mut reader, &mut input, most) => ended.and(writing.await)?,
+                }
+            }
+            if parts > 0 {
+                self.most_parts = (parts * USUAL_REPLIES / self.replies.len().max(1))
+                    .clamp(1, MOST_PARTS.min(2 * self.most_parts));
+            }
+            self.replies.clear();
+            if is_starved && input.len() == unread && !self.is_closing {
+                self.is_closing = !read_more(&mut reader, &mut input, most).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills the round. Says whether the input has run out, and whether the round may block.
+    fn gather(&mut self, parser: &mut Parser, input: &mut BytesMut) -> (bool, bool) {
+        loop {
+            match parser.parse(input) {
+                Ok(true) => {}
+                Ok(false) => return (true, false),
+                Err(cause) => {
+                    let mut reply = Replies::default();
+                    reply.error(format!("ERR {cause}"));
+                    self.round.add_reply(reply.bytes());
+                    self.is_closing = true;
+                    return (false, false);
+                }
+            }
+            let (mut taken, mut stop) = (0, None);
+            for (args, end) in parser.batch(input) {
+                taken = end;
+                stop = self.take(args);
+                if stop.is_some() {
+                    break;
+                }
+            }
+            input.advance(taken);
+            if let Some(blocks) = stop {
+                return (false, blocks);
+            }
+        }
+    }
+
+    /// If the round must end with this command, says whether it may block.
+    #[inline]
+    fn take(&mut self, args: Args<'_>) -> Option<bool> {
+        args.get(0)?;
+        let mut local = Replies::new(self.replies.protocol);
+        let mut blocks = false;
+        let outcome = commands::resolve(args).map_err(|(_, stop)| stop).and_then(|command| {
+            if !self.is_authenticated && !command.is(NO_AUTH) {
+                Err("NOAUTH Authentication required.".into())
+            } else if matches!(command.keys, commands::Keys::None) && is_local(command) {
+                self.answer(command, args, &mut local)
+            } else {
+                blocks = command.is(BLOCKING);
+                plan::plan(&mut self.round, &self.shared, command, args)
+            }
+        });
+        if let Err(Stop::Error(error)) = outcome {
+            local.error(&*error);
+        }
+        if local.len() > 0 {
+            self.round.add_reply(local.bytes());
+        }
+        (blocks || self.is_closing || self.round.len() >= self.most_parts).then_some(blocks)
+    }
+
+    fn answer(&mut self, command: &Listed, args: Args<'_>, reply: &mut Replies) -> Outcome {
+        match (command.name, args.len()) {
+            ("ping", 1) => reply.status("PONG"),
+            ("ping" | "echo", 2) => reply.bulk(&args[1]),
+            ("auth", 2) => self.log_in(b"default", &args[1]).map(|()| reply.ok())?,
+            ("auth", 3) => self.log_in(&args[1], &args[2]).map(|()| reply.ok())?,
+            ("hello", _) => self.hello(args, reply)?,
+            ("select", _) if parse_integer(&args[1]) != Some(0) => return Err("ERR a cluster has only database 0".into()),
+            ("select" | "client|setinfo", _) => reply.ok(),
+            ("client|setname", _) => {
+                self.name = Some(args[2].into());
+                reply.ok();
+            }
+            ("client|getname", _) => reply.bulk_or_null(self.name.as_ref()),
+            ("info", _) => reply.text(format!(
+                "# Server\r\nredis_version:{}\r\nredis_mode:standalone\r\nlockd_proxy:1\r\n\r\n# Persistence\r\nloading:0\r\n\r\n\
+                 # Replication\r\nrole:master\r\n\r\n# Cluster\r\ncluster_enabled:0\r\n",
+                REDIS_VERSION
+            )),
+            ("quit", _) => {
+                self.is_closing = true;
+                reply.ok();
+            }
+            ("ping" | "auth", _) => return Err(commands::wrong_arity(command.name)),
+            _ => return Err(plan::refusal(command).into()),
+        }
+        Ok(())
+    }
+
+    fn log_in(&mut self, user: &[u8], password: &[u8]) -> Outcome {
+        let own = self.shared.password.as_bytes();
+        if user != b"default" || !(own.is_empty() || constant_time_eq(own, password)) {
+            return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
+        }
+        self.is_authenticated = true;
+        Ok(())
+    }
+
+    fn hello(&mut self, args: Args<'_>, reply: &mut Replies) -> Outcome {
+        let protocol = match args.get(1) {
+            None => reply.protocol,
+            Some(b"2") => Protocol::Resp2,
+            Some(b"3") => Protocol::Resp3,
+            Some(_) => return Err("NOPROTO unsupported protocol version".into()),
+        };
+        let mut words = args.from(2);
+        while let Some(option) = words.next() {
+            match (&*option.to_ascii_lowercase(), words.next()) {
+                (b"auth", Some(user)) => self.log_in(user, words.next().ok_or(commands::SYNTAX)?)?,
+                (b"setname", Some(name)) => self.name = Some(name.into()),
+                _ => return Err(commands::SYNTAX.into()),
+            }
+        }
+        if !self.is_authenticated {
+            return Err(
+                "NOAUTH HELLO must be called with the client already authenticated, or with the AUTH option"
+                    .into(),
+            );
+        } else if protocol != reply.protocol && !self.round.restart() {
+            return Err("ERR the proxy changes its protocol only when no command is unanswered".into());
+        }
+        (self.replies.protocol, reply.protocol) = (protocol, protocol);
+        reply.map(6);
+        for word in
+            ["server", "redis", "version", REDIS_VERSION, "mode", "standalone", "role", "master", "proto"]
+        {
+            reply.bulk(word);
+        }
+        reply.integer(if reply.is_resp3() { 3 } else { 2 });
+        reply.bulk("modules");
+        reply.array(0);
+        Ok(())
+    }
+}
