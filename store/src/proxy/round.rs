@@ -113,7 +113,8 @@ impl Round {
         self.commands.push((merge, self.parts.len()));
     }
 
-    /// Runs the commands, appends their replies, and is empty again. Only a pinned session fails.
+    /// Runs the commands, appends their replies, and is empty again. It fails if they or their replies are too long, or
+    /// if a pinned session has lost a connection.
     pub async fn run(&mut self, shared: &Arc<Shared>, blocks: bool, replies: &mut Replies) -> io::Result<()> {
         if self.encoded.is_overlong() {
             return Err(io::Error::other("the command is too long"));
