@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Deref, time::Duration};
 
-use lockd_proto::v1;
+use lockd_proto::{MAX_OWNER_BYTES, v1};
 
 use super::{DEFAULT_TTL, LockGuard, watch::Follower};
 use crate::{Client, Error, Token};
@@ -63,6 +63,9 @@ impl Election {
 
     /// Waits without limit until this candidate leads. `value`, of at most 256 bytes, is what observers see.
     pub async fn campaign(&self, value: impl AsRef<str>) -> Result<Leadership, Error> {
+        if value.as_ref().len() > MAX_OWNER_BYTES {
+            return Err(Error::Invalid(format!("a candidate's value may have {MAX_OWNER_BYTES} bytes")));
+        }
         self.client.lock(&self.name).ttl(self.ttl).owner(value).wait_forever().acquire().await.map(Leadership)
     }
 

@@ -1,6 +1,6 @@
 //! A lease in the hands of its holder.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
 
 use super::tracked::Tracked;
 use crate::{
@@ -75,11 +75,11 @@ impl LockGuard {
         let state = match Arc::try_unwrap(self.tracked) {
             Ok(mut last) => {
                 let handle = last.handle;
-                let release = |machine: &mut Machine, now| {
+                let mut release = Some(move |machine: &mut Machine, now| {
                     machine.release(now, handle);
                     handle
-                };
-                last.run(release).await
+                });
+                poll_fn(|cx| last.poll(cx, &mut release)).await
             }
             Err(tracked) => Self { tracked, token: self.token }.state().0,
         };

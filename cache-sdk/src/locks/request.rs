@@ -1,12 +1,18 @@
 //! The terms on which a lock is taken.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    future::poll_fn,
+    sync::Arc,
+    task::{Poll, ready},
+    time::Duration,
+};
 
 use super::{LockGuard, ReentrantLock, tracked::Tracked};
 use crate::{
     Client, Error, Mode,
     connection::Link,
-    machine::{Ask, State},
+    machine::{Ask, Machine, State},
 };
 
 /// How long a lease lasts without a renewal, unless [`LockRequest::ttl`] says otherwise.
@@ -98,13 +104,18 @@ impl LockRequest {
     /// - [`Error::Unavailable`] if no node has worked for about 2 s, and the wait is over.
     /// - [`Error::Lost`] if this process was so slow that the lease ended before it could be used.
     /// - [`Error::Invalid`] for a name, owner or TTL that is out of range, or permits that the holders disagree with.
-    pub async fn acquire(self) -> Result<LockGuard, Error> {
-        let mut tracked = Tracked::new(self.link);
-        match tracked.run(|machine, now| machine.acquire(now, self.ask)).await {
-            State::Held(hold) => Ok(LockGuard { tracked: Arc::new(tracked), token: hold.token }),
-            State::Failed(error) => Err(error),
-            State::Acquiring | State::Releasing | State::Released => Err(Error::Lost),
-        }
+    pub fn acquire(self) -> impl Future<Output = Result<LockGuard, Error>> + Send {
+        // An `async fn` would keep several copies of the terms.
+        let mut tracked = Some(Tracked::new(self.link));
+        let mut start = Some(move |machine: &mut Machine, now| machine.acquire(now, self.ask));
+        poll_fn(move |cx| {
+            let state = ready!(tracked.as_mut().map_or(Poll::Pending, |it| it.poll(cx, &mut start)));
+            Poll::Ready(match (state, tracked.take()) {
+                (State::Held(hold), Some(it)) => Ok(LockGuard { tracked: Arc::new(it), token: hold.token }),
+                (State::Failed(error), _) => Err(error),
+                _ => Err(Error::Lost),
+            })
+        })
     }
 }
 

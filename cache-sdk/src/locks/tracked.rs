@@ -1,6 +1,9 @@
 //! Owns one of the machine's handles, so that dropping a future or a guard always gives the lock up.
 
-use std::{future::poll_fn, sync::Arc, task::Poll};
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use crate::{
     connection::Link,
@@ -18,31 +21,31 @@ impl Tracked {
         Self { link, handle: Handle::default() }
     }
 
-    /// Runs `start`, and waits until the handle that it gives is neither acquiring nor releasing.
+    /// Runs `start` if it is still there, and is ready once the handle that it gave is neither acquiring nor releasing.
     ///
     /// Each poll takes the mutex once, which makes two for the whole call.
-    pub async fn run(&mut self, start: impl FnOnce(&mut Machine, Moment) -> Handle) -> State {
-        let mut start = Some(start);
-        poll_fn(|cx| {
-            self.link.with(|core, now| {
-                if let Some(start) = start.take() {
-                    self.handle = start(&mut core.machine, now);
+    pub fn poll(
+        &mut self,
+        cx: &Context<'_>,
+        start: &mut Option<impl FnOnce(&mut Machine, Moment) -> Handle>,
+    ) -> Poll<State> {
+        self.link.with(|core, now| {
+            if let Some(start) = start.take() {
+                self.handle = start(&mut core.machine, now);
+            }
+            let state = core.state(now, self.handle);
+            match state {
+                State::Acquiring | State::Releasing => {
+                    core.wake_on_change(self.handle, cx);
+                    return Poll::Pending;
                 }
-                let state = core.state(now, self.handle);
-                match state {
-                    State::Acquiring | State::Releasing => {
-                        core.wake_on_change(self.handle, cx);
-                        return Poll::Pending;
-                    }
-                    State::Held(_) => {}
-                    State::Released | State::Failed(_) => {
-                        core.machine.forget(now, std::mem::take(&mut self.handle));
-                    }
+                State::Held(_) => {}
+                State::Released | State::Failed(_) => {
+                    core.machine.forget(now, std::mem::take(&mut self.handle))
                 }
-                Poll::Ready(state)
-            })
+            }
+            Poll::Ready(state)
         })
-        .await
     }
 }
 

@@ -4,7 +4,7 @@
 //! lies within its lease, so an overlap or a falling token is the service's fault whatever the delays.
 //! Arrival order is promised only to within message delay, so it is measured and is never a violation.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 /// Tells the tasks of one load apart.
 pub type Task = usize;
@@ -46,7 +46,7 @@ struct Waiter {
 #[derive(Default)]
 pub struct Checker {
     waiters: VecDeque<Waiter>,
-    holders: HashMap<Task, Role>,
+    holders: BTreeMap<Task, Role>,
     writers: usize,
     /// Of all, and of the writers.
     highest_tokens: (Option<u64>, Option<u64>),

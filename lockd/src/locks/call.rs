@@ -57,7 +57,7 @@ pub struct Acquire {
     /// A permit's number is the one to try next.
     pub mode: Mode,
     pub ttl: Ttl,
-    pub hold: Duration,
+    pub hold: Ttl,
     pub wait: Duration,
     pub owner: Owner,
     pub lease: LeaseId,
@@ -118,10 +118,9 @@ impl Terms<'_> {
         };
         Ok(Acquire {
             names: checked_names(self.name, self.also)?,
-            // A retry begins with the same number.
-            mode: self.mode()?.numbered(u128::from(lease) as u16),
+            mode: self.mode()?,
             ttl: Ttl::from_millis(ttl_ms as u32),
-            hold: Duration::from_millis(min_hold_ms),
+            hold: Ttl::from_millis(min_hold_ms as u32),
             wait: Duration::from_millis(wait_ms),
             owner: bounded("owner", self.owner, MAX_OWNER_BYTES)?,
             lease,

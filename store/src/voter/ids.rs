@@ -106,6 +106,9 @@ pub struct Ttl {
 }
 
 impl Ttl {
+    /// No time at all.
+    pub const ZERO: Self = Self::from_millis(0);
+
     /// A TTL of so many milliseconds.
     pub const fn from_millis(millis: u32) -> Self {
         Self { millis }

@@ -56,6 +56,9 @@ pub enum Op {
     Unwatch(Name),
 }
 
+// Every call is copied in these several times, and past 128 bytes a copy is no longer inline.
+const _: () = assert!(size_of::<Op>() <= 128 && size_of::<Event>() <= 128);
+
 impl Op {
     /// The names beyond the first, which can make it long.
     pub fn more_names(&self) -> &[Name] {
@@ -90,7 +93,7 @@ pub struct Ballot {
     pub lease: Lease,
     pub ttl: Ttl,
     /// For so long no release frees the names.
-    pub hold: Duration,
+    pub hold: Ttl,
     pub owner: Owner,
 }
 
@@ -144,7 +147,7 @@ pub enum Answer {
     /// Another lease has the vote. `last_ticket` is the highest in the queue. A permit would get the vote
     /// under the number `free`.
     Held {
-        rival: VoteInfo,
+        rival: Box<VoteInfo>,
         last_ticket: Ticket,
         free: Option<u16>,
     },
@@ -158,7 +161,7 @@ pub enum Answer {
     },
     Renewed {
         ttl: Ttl,
-        hold: Duration,
+        hold: Ttl,
         owner: Owner,
     },
     /// The vote to renew has been revoked.

@@ -33,7 +33,7 @@ fn names(list: &str) -> Names {
 }
 
 fn ballot(name: &str, lease: Lease) -> Ballot {
-    Ballot { names: names(name), lease, ttl: TTL, hold: Duration::ZERO, owner: "test".into() }
+    Ballot { names: names(name), lease, ttl: TTL, hold: Ttl::ZERO, owner: "test".into() }
 }
 
 impl Bench {
@@ -181,7 +181,7 @@ fn a_repair_is_synced_and_needs_an_unmoved_mark() {
 fn a_minimum_hold_outlasts_a_release_and_a_reboot_but_not_a_revocation() {
     let mut bench = Bench::new();
     bench.ask(Question::Vote {
-        ballot: Ballot { hold: Duration::from_secs(1), ..ballot("a", lease(1, 10)) },
+        ballot: Ballot { hold: Ttl::from_millis(1000), ..ballot("a", lease(1, 10)) },
         ticket: None,
     });
     assert!(matches!(bench.release(lease(1, 10)), Answer::Yes));
@@ -244,7 +244,7 @@ fn a_permit_that_the_semaphore_does_not_have_gets_no_vote() {
 fn a_reboot_starts_again_only_what_was_left_of_a_minimum_hold() {
     for (is_released, passed, left) in [(true, 900, 100), (false, 300, 700)] {
         let mut bench = Bench::new();
-        let ballot = Ballot { hold: Duration::from_secs(1), ..ballot("a", lease(1, 10)) };
+        let ballot = Ballot { hold: Ttl::from_millis(1000), ..ballot("a", lease(1, 10)) };
         bench.ask(Question::Vote { ballot, ticket: None });
         bench.pass(passed);
         let step = if is_released { Bench::release } else { Bench::renew };
@@ -348,4 +348,17 @@ fn an_idle_journal_shrinks_to_its_live_votes_and_keeps_the_marks() {
     assert!(fs::metadata(dir.path().join("voter.journal")).unwrap().len() < 500);
     let (_, state) = Storage::open(dir.path()).unwrap();
     assert_eq!((state.votes.len(), state.marks.of("a", Mode::Exclusive)), (1, Token(5000)));
+}
+
+#[test]
+fn a_release_that_a_successor_has_overtaken_still_finds_its_lease_once() {
+    for (delay, was_live) in [(399, true), (400, false)] {
+        let mut bench = Bench::new();
+        bench.vote(lease(1, 10));
+        bench.send(Op::Undo { names: names("a"), attempt: AttemptId(10) });
+        assert!(matches!(bench.vote(lease(2, 11)), Answer::Yes));
+        bench.pass(delay);
+        assert_eq!(matches!(bench.release(lease(1, 10)), Answer::Yes), was_live);
+        assert!(matches!(bench.release(lease(1, 10)), Answer::No));
+    }
 }

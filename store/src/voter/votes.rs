@@ -5,7 +5,7 @@
 //! and snapshots a cursor that survives any change.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, hash_map::Entry},
     mem,
     ops::Bound,
 };
@@ -41,25 +41,52 @@ impl Votes {
 
     /// Sets or removes the vote of one attempt, and returns what it had.
     pub fn change(&mut self, name: Name, attempt: AttemptId, vote: Option<Vote>) -> Option<Vote> {
-        if !self.recent.contains_key(&name)
-            && let Some((name, mut votes)) = self.settled.remove_entry(&name)
-        {
-            self.expiries.remove(&(votes.earliest()?, name.clone()));
-            let old = votes.change(attempt, vote);
-            self.put_settled(name, votes);
-            return old;
-        }
-        self.recent_deadline =
-            self.recent_deadline.into_iter().chain(vote.iter().map(|vote| vote.deadline)).min();
-        let mut votes = self.recent.remove(&name).unwrap_or_default();
-        let old = votes.change(attempt, vote);
-        if votes.len() > 0 {
-            self.recent.insert(name, votes);
-        }
+        let deadline = vote.as_ref().map(|vote| vote.deadline);
+        let old = match self.recent.entry(name) {
+            Entry::Occupied(mut entry) => {
+                let old = entry.get_mut().change(attempt, vote);
+                if entry.get().len() == 0 {
+                    entry.remove();
+                }
+                old
+            }
+            Entry::Vacant(entry) => match self.settled.remove_entry(entry.key()) {
+                Some((name, mut votes)) => {
+                    self.expiries.remove(&(votes.earliest()?, name.clone()));
+                    let old = votes.change(attempt, vote);
+                    self.put_settled(name, votes);
+                    return old;
+                }
+                None => {
+                    entry.insert(Holders::Few(vec![vote?]));
+                    None
+                }
+            },
+        };
+        self.recent_deadline = self.recent_deadline.into_iter().chain(deadline).min();
         if self.recent.len() > MOST_RECENT {
             self.settle();
         }
         old
+    }
+
+    /// Replaces a vote with one that lasts no less, and returns that. It looks the name up only once.
+    pub fn prolong(
+        &mut self,
+        name: &Name,
+        attempt: AttemptId,
+        longer: impl FnOnce(&Vote) -> Option<Vote>,
+    ) -> Option<Vote> {
+        let recent = self.recent.get_mut(name);
+        let is_settled = recent.is_none();
+        let votes = recent.or_else(|| self.settled.get_mut(name))?;
+        let (earliest, vote) = (votes.earliest()?, longer(votes.get(attempt)?)?);
+        votes.change(attempt, Some(vote.clone()));
+        if is_settled {
+            self.expiries.remove(&(earliest, name.clone()));
+            self.expiries.insert((votes.earliest()?, name.clone()));
+        }
+        Some(vote)
     }
 
     fn put_settled(&mut self, name: Name, votes: Holders) {

@@ -21,7 +21,7 @@ use super::{Event, Op, Request, View};
 use crate::resp::{self, Replies};
 
 /// The version of the voter's messages.
-pub const PROTOCOL_VERSION: i64 = 1;
+pub const PROTOCOL_VERSION: i64 = 2;
 
 /// The longest batch, and the most that may wait for a peer that does not read.
 const MOST_BYTES: usize = 64 << 20;

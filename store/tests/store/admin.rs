@@ -96,7 +96,7 @@ fn a_coordinator_gets_past_maxclients_and_a_pause_and_cannot_be_killed() {
     let mut coordinator = node.client();
     eventually("the voter answers", || {
         coordinator = node.client();
-        coordinator.write(b"VOTER 1\r\n").is_ok() && coordinator.try_read().is_ok_and(|reply| reply == "+OK")
+        coordinator.write(b"VOTER 2\r\n").is_ok() && coordinator.try_read().is_ok_and(|reply| reply == "+OK")
     });
     assert_eq!(client.run("CLIENT KILL TYPE normal"), ":0");
 }

@@ -178,7 +178,7 @@ fn the_voter_answers_while_a_script_holds_the_server() {
     runner.write(&encode(["EVAL", "while true do end", "0"])).unwrap();
     while began.elapsed() < Duration::from_millis(200) {
         let mut coordinator = node.client();
-        coordinator.write(b"VOTER 1\r\n").unwrap();
+        coordinator.write(b"VOTER 2\r\n").unwrap();
         assert_eq!(coordinator.read(), "+OK");
     }
     assert!(began.elapsed() < Duration::from_secs(3), "the voter waited for the script");

@@ -1,7 +1,7 @@
 //! lockd through `cache-sdk`, with the watchdog on.
 
 use anyhow::{Result, ensure};
-use cache_sdk::{Client, Error, LockGuard};
+use cache_sdk::{Client, Error, LockGuard, LockRequest};
 
 use super::{Locker, Order, Release, TTL, WAIT};
 use crate::locks::{checker::Role, kind::Kind};
@@ -14,31 +14,48 @@ impl SdkLocker {
     pub async fn connect(endpoints: &[String], tasks: usize) -> Result<Vec<Self>> {
         Ok(vec![Self(Client::connect(endpoints).await?); tasks])
     }
+
+    fn request(&self, order: &Order) -> LockRequest {
+        let request =
+            self.0.lock(&order.name).also(&order.also).ttl(TTL).wait(WAIT).hold_at_least(order.least_hold());
+        match order.role {
+            Role::Writer => request,
+            Role::Reader => request.shared(),
+            Role::Permit(of) => request.permits(of),
+        }
+    }
+
+    async fn acquire_in_steps(&self, order: &Order) -> Result<LockGuard> {
+        match order.kind {
+            Kind::Reentrant => {
+                let lock = self.request(order).reentrant();
+                let (outer, inner) = (lock.acquire().await?, lock.acquire().await?);
+                ensure!(outer.token() == inner.token(), "a re-entry gave another token");
+                outer.release().await?;
+                Ok(inner)
+            }
+            Kind::Election => Ok(self.0.election(&order.name).campaign("a candidate").await?.reenter()),
+            _ => {
+                let guard = self.request(order).acquire().await?;
+                self.0.revoke(&order.name).send().await?;
+                guard.lost().await;
+                Ok(guard)
+            }
+        }
+    }
 }
 
 impl Locker for SdkLocker {
     type Lease = LockGuard;
 
     async fn acquire(&mut self, order: &Order) -> Result<(LockGuard, Option<u64>)> {
-        let request =
-            self.0.lock(&order.name).also(&order.also).ttl(TTL).wait(WAIT).hold_at_least(order.least_hold());
-        let guard = match (order.kind, order.role) {
-            (Kind::Reentrant, _) => {
-                let lock = request.reentrant();
-                let (outer, inner) = (lock.acquire().await?, lock.acquire().await?);
-                ensure!(outer.token() == inner.token(), "a re-entry gave another token");
-                outer.release().await?;
-                inner
+        let guard = match order.kind {
+            // Unboxed, these would make every kind's future several times as large.
+            Kind::Reentrant | Kind::Election | Kind::Revoked => {
+                Box::pin(self.acquire_in_steps(order)).await?
             }
-            (Kind::Election, _) => self.0.election(&order.name).campaign("a candidate").await?.reenter(),
-            (_, Role::Writer) => request.acquire().await?,
-            (_, Role::Reader) => request.shared().acquire().await?,
-            (_, Role::Permit(of)) => request.permits(of).acquire().await?,
+            _ => self.request(order).acquire().await?,
         };
-        if order.kind == Kind::Revoked {
-            self.0.revoke(&order.name).send().await?;
-            guard.lost().await;
-        }
         let token = guard.token().get();
         Ok((guard, Some(token)))
     }

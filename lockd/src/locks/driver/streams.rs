@@ -12,6 +12,8 @@ struct Stream {
     sender: mpsc::UnboundedSender<Delivery>,
     /// Set once something is to be sent this turn.
     next: Option<Delivery>,
+    /// How many outcomes the last turn had, as the next is likely to.
+    last_len: usize,
 }
 
 #[derive(Default)]
@@ -28,7 +30,7 @@ impl Streams {
     }
 
     pub fn open(&mut self, stream: StreamId, sender: mpsc::UnboundedSender<Delivery>) {
-        self.batched.insert(stream, Stream { sender, next: None });
+        self.batched.insert(stream, Stream { sender, next: None, last_len: 0 });
     }
 
     pub fn close_when_answered(&mut self, stream: StreamId) {
@@ -51,7 +53,7 @@ impl Streams {
         }
         Some(stream.next.get_or_insert_with(|| {
             self.due.push(id);
-            Delivery::default()
+            Delivery { outcomes: Vec::with_capacity(stream.last_len), ..Delivery::default() }
         }))
     }
 
@@ -80,6 +82,7 @@ impl Streams {
             if let Some(stream) = self.batched.get_mut(&id)
                 && let Some(next) = stream.next.take()
             {
+                stream.last_len = next.outcomes.len();
                 let _ = stream.sender.send(next);
             }
         }

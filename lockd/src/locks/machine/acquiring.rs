@@ -204,7 +204,7 @@ impl Coordinator {
 
 fn rivals(round: &Round) -> impl Iterator<Item = &VoteInfo> + Clone {
     round.others.iter().filter_map(|(_, answer)| match answer {
-        Answer::Held { rival, .. } => Some(rival),
+        Answer::Held { rival, .. } => Some(&**rival),
         _ => None,
     })
 }

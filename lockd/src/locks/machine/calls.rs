@@ -12,12 +12,12 @@ use super::{
     links::{Haste, Voters},
     rounds::Purpose,
 };
-use crate::locks::{Call, Error, Holder, Outcome};
+use crate::locks::{Acquire, Call, Error, Holder, Outcome};
 
 /// A node holds so many calls at most, nearly all of them waiters. Renewals and releases are always let in.
 const MOST_CALLS: usize = 1 << 20;
 /// With so many calls before the voters, more would only lengthen their queues.
-const MOST_ASKING: usize = 1 << 13;
+pub const MOST_ASKING: usize = 1 << 13;
 /// The pause before a round that found no majority is made again.
 const RETRY: Duration = Duration::from_millis(10);
 
@@ -36,6 +36,8 @@ pub struct Pending {
     pub ticket: Option<Ticket>,
     /// Those who have said, since its last attempt, that it would get their vote.
     pub woken: Voters,
+    /// Those whom an earlier round of a release may have reached, and who lack the lease for that reason.
+    pub told: Voters,
     /// A wake before this starts no attempt sooner.
     pub rests_until: Moment,
     /// The holders that a revocation has found.
@@ -58,7 +60,7 @@ impl Coordinator {
         }
     }
 
-    fn admit(&mut self, caller: Caller, call: Call) -> Result<CallKey, Error> {
+    fn admit(&mut self, caller: Caller, mut call: Call) -> Result<CallKey, Error> {
         if self.stopping {
             return Err(Error::Stopping);
         }
@@ -73,6 +75,10 @@ impl Coordinator {
                 caller.id
             )));
         };
+        if let Call::Acquire(Acquire { mode: mode @ Mode::Permit { .. }, .. }) = &mut call {
+            self.next_number = self.next_number.wrapping_add(1);
+            *mode = mode.numbered(self.next_number);
+        }
         let (began, woken) = (self.now.boot, Voters::default());
         let pending = Pending {
             caller,
@@ -84,6 +90,7 @@ impl Coordinator {
             retries: 0,
             ticket: None,
             woken,
+            told: Voters::default(),
             rests_until: began,
             targets: None,
         };

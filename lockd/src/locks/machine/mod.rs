@@ -19,6 +19,7 @@ use std::{
     time::Duration,
 };
 
+use foldhash::HashMap;
 use lockd_store::{
     clock::Moment,
     voter::{AttemptId, CacheId, CoordinatorId, Event, Lease, Name, Names, Op, RoundId, Ticket, Token},
@@ -108,11 +109,14 @@ pub struct Coordinator {
     asking: usize,
     /// This node's waiters, by their first names.
     queues: BTreeMap<Name, Queue>,
-    /// Leases that may be repaired. A release strikes its lease off, so that no repair follows it.
-    repairable: BTreeMap<AttemptId, (Names, Lease)>,
+    /// Leases that may be repaired. Those that wait for a mend are given in full. A release strikes its lease
+    /// off, so that no repair follows it.
+    repairable: HashMap<AttemptId, Option<Box<(Names, Lease)>>>,
     watched: BTreeSet<Name>,
     highest_token: Token,
     highest_ticket: Ticket,
+    /// Permits try the numbers in turn, so that this node's attempts do not collide.
+    next_number: u16,
     timers: BTreeSet<(Moment, Timer)>,
     next_heartbeat: Moment,
     stopping: bool,
@@ -126,6 +130,7 @@ impl Coordinator {
         Self {
             id: CoordinatorId(random.u64(..)),
             cache: None,
+            next_number: random.u16(..),
             now,
             random,
             links: Links::new(voters),
@@ -135,7 +140,7 @@ impl Coordinator {
             rounds: Rounds::default(),
             asking: 0,
             queues: BTreeMap::new(),
-            repairable: BTreeMap::new(),
+            repairable: HashMap::default(),
             watched: BTreeSet::new(),
             highest_token: Token(0),
             highest_ticket: Ticket(0),
@@ -227,6 +232,7 @@ impl Coordinator {
     /// Gives back what a burst made the tables grow by.
     fn shrink(&mut self) {
         self.rounds.shrink();
+        self.repairable.shrink_to(calls::MOST_ASKING);
         if self.calls.is_empty() && self.rounds.oldest().is_none() {
             self.calls = SlotMap::with_key();
         }

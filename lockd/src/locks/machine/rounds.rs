@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use lockd_store::{
     clock::Moment,
-    voter::{Answer, Lease, LeaseId, Names, Op, Question, RoundId, Token},
+    voter::{Answer, Lease, LeaseId, Names, Op, Owner, Question, RoundId, Token, Ttl},
 };
 
 use super::{
@@ -55,6 +55,8 @@ pub struct Round {
     pub yes: Voters,
     /// The other answers of `heard`.
     pub others: Vec<(usize, Answer)>,
+    /// A renewed lease's TTL, minimum hold and owner.
+    pub terms: Option<Box<(Ttl, Ttl, Owner)>>,
 }
 
 impl Round {
@@ -127,6 +129,7 @@ impl Coordinator {
             heard,
             yes,
             others: Vec::new(),
+            terms: None,
         });
         self.links.send_to(asked, Op::Ask(id, question), Haste::Now);
         id
@@ -142,6 +145,10 @@ impl Coordinator {
             round.heard.insert(voter);
             match answer {
                 Answer::Yes => round.yes.insert(voter),
+                Answer::Renewed { ttl, hold, owner } => {
+                    round.yes.insert(voter);
+                    round.terms.get_or_insert_with(|| Box::new((ttl, hold, owner)));
+                }
                 other => round.others.push((voter, other)),
             }
         }

@@ -85,7 +85,7 @@ impl Bench {
 }
 
 fn renewed() -> Answer {
-    Answer::Renewed { ttl: TTL, hold: Duration::ZERO, owner: "".into() }
+    Answer::Renewed { ttl: TTL, hold: Ttl::ZERO, owner: "".into() }
 }
 
 fn held(token: u64) -> Answer {
@@ -98,7 +98,7 @@ fn held(token: u64) -> Answer {
         hold: Duration::ZERO,
         standing: Standing::Live,
     };
-    Answer::Held { rival, last_ticket: Ticket(0), free: None }
+    Answer::Held { rival: rival.into(), last_ticket: Ticket(0), free: None }
 }
 
 const LACKING: Answer = Answer::Lacking { witness: 7 };
@@ -169,4 +169,28 @@ fn a_voter_that_returns_is_sent_the_releases_and_the_waiters_that_it_missed() {
     bench.connect(2);
     let sent = bench.sent_to(2);
     assert!(matches!(sent[..], [Op::Ask(_, Question::Release { .. }), Op::Wait { .. }]));
+}
+
+#[test]
+fn a_release_that_is_asked_again_does_not_take_its_own_work_for_a_loss() {
+    let mut bench = Bench::new();
+    bench.release();
+    bench.answer(&[0], 1, &Answer::Yes);
+    (1..3).for_each(|voter| bench.coordinator.link_down(bench.now, voter, "gone".into()));
+    (1..3).for_each(|voter| bench.connect(voter));
+    bench.pass(10);
+    bench.answer(&[0, 1, 2], 2, &Answer::No);
+    bench.release();
+    bench.answer(&[0, 1, 2], 3, &Answer::No);
+    let outcomes = bench.coordinator.take_output().outcomes;
+    assert!(matches!(outcomes[..], [(_, Outcome::Released), (_, Outcome::Lost { .. })]), "{outcomes:?}");
+}
+
+#[test]
+fn a_made_up_ticket_does_not_raise_later_ones() {
+    let mut bench = Bench::new();
+    let terms = Terms { name: "x", wait_ms: 1000, ticket: Some(u64::MAX), ..Terms::default() };
+    bench.call(Call::Acquire(terms.check().unwrap()));
+    bench.answer(&[0, 1, 2], 1, &held(100));
+    assert!(matches!(bench.coordinator.take_output().outcomes[..], [(_, Outcome::Queued(Ticket(1000)))]));
 }

@@ -44,7 +44,8 @@ impl Coordinator {
         let queue = self.queues.entry(acquire.names.first().clone()).or_default();
         // Until the voters know of one waiter here, a newcomer could take the lock ahead of it.
         let haste = if queue.is_empty() { Haste::Now } else { Haste::Soon };
-        let kept = acquire.ticket.filter(|&ticket| !queue.contains_key(&(ticket, lease)));
+        // A made-up ticket above all others would push every later one up after it.
+        let kept = acquire.ticket.filter(|&ticket| ticket < fresh && !queue.contains_key(&(ticket, lease)));
         let ticket = kept.unwrap_or(fresh);
         self.highest_ticket = fresh;
         queue.insert((ticket, lease), call);

@@ -96,7 +96,7 @@ impl Watch {
                 Err(_) => {}
                 Ok(()) => complaint.settle(),
             }
-            self.rest(&mut news).await;
+            self.rest(&address, &mut news).await;
         }
     }
 

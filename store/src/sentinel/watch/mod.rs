@@ -33,6 +33,8 @@ use super::{
 };
 use crate::{authority, clock::Moment, failover::Address};
 
+const CALM_BEATS: u32 = 3;
+
 pub type Group = authority::Group<Ledger, Wires>;
 
 pub struct Watch {
@@ -133,7 +135,7 @@ impl Watch {
                 });
                 view.judge.rules.poll_interval()
             };
-            let _ = timeout(interval, self.wake.notified()).await;
+            let _ = timeout(until_beat(interval), self.wake.notified()).await;
         }
     }
 
@@ -148,9 +150,24 @@ impl Watch {
         (view.group, view.claim) = (None, None);
     }
 
-    /// Waits between two polls.
-    async fn rest(&self, news: &mut watch::Receiver<()>) {
-        let interval = self.view.lock().judge.rules.poll_interval();
-        let _ = timeout(interval, news.changed()).await;
+    /// Waits between two calls to a node or another sentinel. While all is well, only the primary is asked often.
+    async fn rest(&self, address: &Address, news: &mut watch::Receiver<()>) {
+        let interval = {
+            let view = self.view.lock();
+            let (judge, interval) = (&view.judge, view.judge.rules.poll_interval());
+            let has_room = judge.rules.down_after >= 3 * CALM_BEATS * interval;
+            if has_room && address != judge.primary() && view.is_calm() {
+                CALM_BEATS * interval
+            } else {
+                interval
+            }
+        };
+        let _ = timeout(until_beat(interval), news.changed()).await;
     }
+}
+
+/// All that is done at intervals falls on the same beats, which wakes the thread once for all of it.
+fn until_beat(interval: Duration) -> Duration {
+    interval
+        - Duration::from_micros(((Moment::now() - Moment::BOOT).as_micros() % interval.as_micros()) as u64)
 }

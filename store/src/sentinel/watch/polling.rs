@@ -25,7 +25,7 @@ impl Watch {
                 Some(problem) => complaint.raise(format!("{}: {address} {problem}", self.name)),
                 None => complaint.settle(),
             }
-            self.rest(&mut news).await;
+            self.rest(&address, &mut news).await;
         }
     }
 

@@ -119,6 +119,22 @@ impl View {
             .is_some_and(|(order, data)| order.record.members.contains_key(&data))
     }
 
+    /// Whether every node answers and is in sync, and every sentinel has its vote.
+    pub(super) fn is_calm(&self) -> bool {
+        let Some(order) = self.judge.order() else { return false };
+        let is_well = |(address, sight): (&Address, &Sight)| {
+            let has_order = sight.report().is_some_and(|report| report.order.as_ref() == Some(order));
+            has_order
+                && !sight.has_failed
+                && !sight.is_down
+                && (address == self.judge.primary() || self.is_member(sight))
+        };
+        self.judge.nodes().iter().all(is_well)
+            && self.seating.leader.is_some()
+            && self.seating.voters.len() > self.others.len()
+            && !self.others.values().any(|other| other.finds_primary_down)
+    }
+
     /// Takes an order that a node or another sentinel has, unless it is of another authority.
     pub(super) fn offer(&mut self, now: Moment, order: &Order) {
         if *self.authority.get_or_insert(order.authority) == order.authority {

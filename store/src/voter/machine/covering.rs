@@ -16,7 +16,7 @@ use super::{Output, Voter};
 use crate::{
     clock::Moment,
     voter::{
-        Ballot, Mode, Token,
+        Ballot, Mode, Token, Ttl,
         record::{Cover, Record},
     },
 };
@@ -27,7 +27,7 @@ const HEADROOM: u64 = 1_000_000;
 
 /// A cover on any other kind would cost more leases after a power cut, or would not bound them.
 fn is_plain(ballot: &Ballot) -> bool {
-    ballot.lease.mode == Mode::Exclusive && ballot.names.more().is_empty() && ballot.hold.is_zero()
+    ballot.lease.mode == Mode::Exclusive && ballot.names.more().is_empty() && ballot.hold == Ttl::ZERO
 }
 
 impl Voter {

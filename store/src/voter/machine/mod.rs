@@ -15,8 +15,8 @@ use std::{
 };
 
 use super::{
-    Answer, CacheId, CoordinatorId, Event, LeaseId, Name, Names, Op, Question, Request, SessionId, State,
-    View, VoterId,
+    Answer, AttemptId, CacheId, CoordinatorId, Event, LeaseId, Name, Names, Op, Question, Request, SessionId,
+    State, View, VoterId,
     queue::{Place, Queues},
     record::{Identity, Record},
 };
@@ -69,6 +69,8 @@ pub struct Voter {
     sessions: BTreeMap<SessionId, Session>,
     abandoned: HashMap<LeaseId, Refusal>,
     abandoned_in_order: VecDeque<LeaseId>,
+    /// The latest votes that were undone, each with when to forget it.
+    undone: VecDeque<(AttemptId, Moment)>,
     /// When to lift each cover, earliest first.
     covered: VecDeque<(Moment, Name)>,
     /// Names on which a waiter may have become grantable.
@@ -92,6 +94,7 @@ impl Voter {
             sessions: BTreeMap::new(),
             abandoned: HashMap::new(),
             abandoned_in_order: VecDeque::new(),
+            undone: VecDeque::new(),
             covered: VecDeque::new(),
             stirred: BTreeSet::new(),
             changed: BTreeSet::new(),
@@ -126,6 +129,7 @@ impl Voter {
     pub fn handle(&mut self, now: Moment, session: SessionId, request: Request) {
         let Some(open) = self.sessions.get_mut(&session) else { return };
         open.heard = now;
+        open.events.reserve(request.ops.len());
         if self.queues.silent.remove(&session) {
             self.stir_all();
         }
@@ -138,7 +142,7 @@ impl Voter {
                     let answer = self.answer(now, session, in_view, question);
                     self.send(session, Event::Answer(round, answer));
                 }
-                Op::Undo { names, attempt } => names.iter().for_each(|name| self.remove(name, [attempt])),
+                Op::Undo { names, attempt } => self.undo(now, &names, attempt),
                 Op::Repair { ballot, witness } if in_view && self.is_voting() => {
                     self.repair(now, ballot, witness)
                 }

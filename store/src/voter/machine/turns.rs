@@ -59,7 +59,7 @@ impl Voter {
                     }
                     _ => None,
                 };
-                let held = Answer::Held { rival: rival.info(now), last_ticket: last_ticket(), free };
+                let held = Answer::Held { rival: rival.info(now).into(), last_ticket: last_ticket(), free };
                 if free.is_none() {
                     return Some(held);
                 }

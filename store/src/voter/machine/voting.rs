@@ -6,11 +6,15 @@ use super::{MOST_ABANDONED, Refusal, Voter};
 use crate::{
     clock::Moment,
     voter::{
-        Answer, AttemptId, Ballot, Lease, LeaseId, Name, Names, SessionId, Ticket, Token, VoteInfo,
+        Answer, AttemptId, Ballot, Lease, LeaseId, Name, Names, SessionId, Ticket, Token, Ttl, VoteInfo,
         queue::Place,
         record::{Record, Standing, Vote},
     },
 };
+
+/// No coordinator waits as long for the answer to a release.
+const UNDONE_FOR: Duration = Duration::from_secs(2);
+const MOST_UNDONE: usize = 1024;
 
 impl Voter {
     pub(super) fn vote(
@@ -52,34 +56,35 @@ impl Voter {
 
     pub(super) fn renew(&mut self, now: Moment, names: &Names, lease: Lease) -> Answer {
         self.expire_all(now, names);
-        let (mut answer, mut is_whole) = (Answer::Revoked, true);
-        for name in names.iter() {
-            match self.own_vote(name, lease) {
-                Some(Vote { standing: Standing::Revoked, .. }) => return Answer::Revoked,
-                Some(vote @ Vote { standing: Standing::Live, copied: false, .. }) => {
-                    answer = Answer::Renewed {
-                        ttl: vote.ttl,
-                        hold: vote.hold_left(now),
-                        owner: vote.owner.clone(),
-                    }
-                }
-                _ => is_whole = false,
-            }
+        let can_renew = |name: &Name| self.own_vote(name, lease).is_some_and(Vote::is_renewable);
+        // Several names are renewed all or none.
+        if (names.more().is_empty() || names.iter().all(can_renew))
+            && let Some(renewed) = names.iter().fold(None, |_, name| self.prolong(now, name, lease))
+        {
+            return renewed;
         }
-        if !is_whole && self.abandoned.get(&lease.id) == Some(&Refusal::Revoked) {
+        let is_revoked =
+            |name: &Name| self.own_vote(name, lease).is_some_and(|vote| vote.standing == Standing::Revoked);
+        if names.iter().any(is_revoked) || self.abandoned.get(&lease.id) == Some(&Refusal::Revoked) {
             return Answer::Revoked;
-        } else if !is_whole {
-            let lacking = Answer::Lacking { witness: self.state.witness(names, lease.mode) };
-            return self.held_against(now, names, lease).unwrap_or(lacking);
         }
-        for name in names.iter() {
-            let Some(vote) = self.own_vote(name, lease) else { continue };
-            let deadline = vote.deadline.max(now + vote.ttl.duration());
-            let vote =
-                Vote { deadline, hold: vote.hold.as_ref().and_then(|hold| hold.rest(now)), ..vote.clone() };
-            self.record(Record::put(name.clone(), vote));
-        }
-        answer
+        let lacking = Answer::Lacking { witness: self.state.witness(names, lease.mode) };
+        self.held_against(now, names, lease).unwrap_or(lacking)
+    }
+
+    /// Does what its record does, but for raising marks that the vote has passed already.
+    fn prolong(&mut self, now: Moment, name: &Name, lease: Lease) -> Option<Answer> {
+        let vote = self.state.votes.prolong(name, lease.attempt, |vote| {
+            (vote.lease == lease && vote.is_renewable()).then(|| Vote {
+                deadline: vote.deadline.max(now + vote.ttl.duration()),
+                hold: vote.hold.as_ref().and_then(|hold| hold.rest(now)),
+                ..vote.clone()
+            })
+        })?;
+        let hold = Ttl::from_millis(vote.hold_left(now).as_micros().div_ceil(1000) as u32);
+        let answer = Answer::Renewed { ttl: vote.ttl, hold, owner: vote.owner.clone() };
+        Record::put(name.clone(), vote).encode(&mut self.output.records);
+        Some(answer)
     }
 
     /// An unmoved witness proves that no rival has had this voter's vote since it said that it lacked this one.
@@ -102,9 +107,18 @@ impl Voter {
     pub(super) fn release(&mut self, now: Moment, names: &Names, lease: Lease) -> Answer {
         let mut was_live = true;
         for name in names.iter() {
-            was_live &= self
-                .own_vote(name, lease)
-                .is_some_and(|it| it.deadline > now && it.standing != Standing::Released);
+            let holders = self.state.votes.of(name);
+            let own = holders.get(lease.attempt).filter(|vote| vote.lease == lease);
+            let is_plain = own.is_some_and(|vote| vote.hold.is_none()) && holders.len() == 1;
+            was_live &= match own {
+                Some(vote) => vote.deadline > now && vote.standing != Standing::Released,
+                None => self.take_undone(now, lease.attempt),
+            };
+            if is_plain {
+                self.record(Record::Remove(name.clone(), lease.attempt));
+                self.stir(name);
+                continue;
+            }
             let is_due =
                 |vote: &&Vote| vote.lease.token <= lease.token && vote.standing != Standing::Released;
             while let Some(vote) = { self.state.votes.of(name).of_lease(lease.id).find(is_due) } {
@@ -125,6 +139,26 @@ impl Voter {
             }
         }
         if was_live { Answer::Yes } else { Answer::No }
+    }
+
+    /// A successor that has won on the other voters clears a lease away here, and may overtake its release in that.
+    /// So the vote is remembered for a moment, or the release would report a lease as lost that was not.
+    pub(super) fn undo(&mut self, now: Moment, names: &Names, attempt: AttemptId) {
+        for name in names.iter() {
+            let Some(vote) = self.state.votes.of(name).get(attempt) else { continue };
+            let until = vote.deadline.min(now + UNDONE_FOR);
+            while self.undone.len() >= MOST_UNDONE || self.undone.front().is_some_and(|(_, end)| *end <= now)
+            {
+                self.undone.pop_front();
+            }
+            self.undone.push_back((attempt, until));
+            self.remove(name, [attempt]);
+        }
+    }
+
+    fn take_undone(&mut self, now: Moment, attempt: AttemptId) -> bool {
+        let place = self.undone.iter().rposition(|(undone, _)| *undone == attempt);
+        place.and_then(|place| self.undone.remove(place)).is_some_and(|(_, until)| until > now)
     }
 
     pub(super) fn abandon(&mut self, names: &Names, lease: LeaseId) -> Answer {
@@ -170,7 +204,7 @@ impl Voter {
 
     /// The caller sees to it that no answer relies on the vote before it, or a cover for it, is on disk.
     fn install(&mut self, now: Moment, Ballot { names, lease, ttl, hold, owner }: Ballot) {
-        let vote = Vote::new(lease, now, ttl, owner).held_for(now, hold);
+        let vote = Vote::new(lease, now, ttl, owner).held_for(now, hold.duration());
         for name in names.more() {
             self.stir(name);
             self.record(Record::put(name.clone(), vote.clone()));
@@ -182,11 +216,15 @@ impl Voter {
     fn held_against(&self, now: Moment, names: &Names, lease: Lease) -> Option<Answer> {
         let rival =
             names.iter().find_map(|name| self.state.votes.of(name).rival(lease.id, lease.mode))?.info(now);
-        Some(Answer::Held { rival, last_ticket: self.queues.last_ticket(names), free: None })
+        Some(Answer::Held { rival: rival.into(), last_ticket: self.queues.last_ticket(names), free: None })
     }
 }
 
 impl Vote {
+    fn is_renewable(&self) -> bool {
+        self.standing == Standing::Live && !self.copied
+    }
+
     fn hold_left(&self, now: Moment) -> Duration {
         self.hold.as_ref().map_or(Duration::ZERO, |hold| hold.until - now)
     }

@@ -130,7 +130,7 @@ impl Entry {
     fn handle_released(&mut self, outcome: Outcome) {
         let result = match outcome {
             // The lease was valid when its caller let go, so the work was alone. Voters may lack it because an
-            // earlier try got through, or because a successor cleared it away ahead of this one.
+            // earlier try got through.
             Outcome::Released(_) | Outcome::Lost(_) => Ok(()),
             other => Err(refusal(other)),
         };
