@@ -97,6 +97,11 @@ impl Client {
         ClientBuilder::default()
     }
 
+    /// The label that others see on this client's leases.
+    pub fn owner(&self) -> &str {
+        &self.owner
+    }
+
     /// Prepares to take the lock `name`, of 1 to 1,024 bytes.
     pub fn lock(&self, name: impl Into<String>) -> LockRequest {
         LockRequest::new(self, name.into())

@@ -30,7 +30,7 @@ pub mod machine;
 mod report;
 mod token;
 
-pub use cache::{Cache, CacheBuilder, CacheStats, GuardState, LoadError, Served};
+pub use cache::{Cache, CacheBuilder, CacheStats, GuardBuild, GuardState, LoadError, Served};
 pub use client::{Client, ClientBuilder};
 pub use error::Error;
 pub use fencing::{Fence, FenceLayer};

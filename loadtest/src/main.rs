@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod follow;
 mod locks;
 mod progress;
 mod report;
@@ -29,6 +30,8 @@ enum Command {
     Locks(locks::Args),
     /// Reads through the cache, against a stand-in for a database
     Cache(cache::Args),
+    /// Measures `lockd follow` on PostgreSQL and MariaDB
+    Follow(follow::Args),
     /// Gives lockd and each peer found on PATH the same work
     #[command(subcommand)]
     Compare(Comparison),
@@ -68,6 +71,7 @@ async fn run(command: Command) -> Result<()> {
             Command::Locks(args) => locks::run(args).await,
             Command::Compare(Comparison::Locks(args)) => locks::compare::run(args).await,
             Command::Cache(args) => cache::run(args).await,
+            Command::Follow(args) => follow::run(args).await,
             Command::Compare(Comparison::Cache(args)) => cache::compare::run(args).await,
             Command::Compare(Comparison::Store(args)) => store::run(args).await,
         }

@@ -8,10 +8,13 @@
 mod cache;
 pub mod cli;
 mod config;
+mod follow;
 mod grpc;
 mod http;
 mod locks;
+mod metrics;
 mod node;
 #[cfg(test)]
 mod simulator;
 pub mod testing;
+mod tls;

@@ -27,6 +27,13 @@ pub(super) struct Debt {
     is_being_paid: bool,
 }
 
+/// Those that will be refused are kept apart, so that they take no others with them.
+fn in_groups(items: impl IntoIterator<Item: Display>, most_bytes: usize) -> Vec<Vec<String>> {
+    let texts = items.into_iter().map(|item| item.to_string());
+    let (good, bad): (Vec<_>, Vec<_>) = texts.partition(|text| (1..=most_bytes).contains(&text.len()));
+    good.chunks(MAX_BATCH).chain(bad.chunks(MAX_BATCH)).map(Vec::from).collect()
+}
+
 impl<T: Send + Sync + 'static> Core<T> {
     fn invalidation(&self) -> Invalidation {
         let (namespace, again_after_ms) =
@@ -35,14 +42,9 @@ impl<T: Send + Sync + 'static> Core<T> {
     }
 
     fn of_keys(&self, keys: impl IntoIterator<Item: Display>) -> Vec<Invalidation> {
-        // A key that will be refused must not take the others with it.
-        let (good, bad): (Vec<_>, Vec<_>) = keys
+        in_groups(keys, MAX_KEY_BYTES)
             .into_iter()
-            .map(|key| key.to_string())
-            .partition(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
-        good.chunks(MAX_BATCH)
-            .chain(bad.chunks(MAX_BATCH))
-            .map(|keys| Invalidation { keys: keys.into(), ..self.invalidation() })
+            .map(|keys| Invalidation { keys, ..self.invalidation() })
             .collect()
     }
 
@@ -81,7 +83,7 @@ impl<T: Send + Sync + 'static> Core<T> {
     }
 
     async fn send_all(self: &Arc<Self>, invalidations: Vec<Invalidation>) -> Result<(), Error> {
-        let longest = invalidations.iter().map(|it| it.keys.len()).fold(1, usize::max);
+        let longest = invalidations.iter().map(|it| it.keys.len() + it.tags.len()).fold(1, usize::max);
         let calls: Vec<_> = invalidations.into_iter().map(|invalidation| self.send(invalidation)).collect();
         in_waves(WAVE / longest, calls).await.into_iter().collect()
     }
@@ -116,7 +118,13 @@ impl<T: Send + Sync + 'static> Cache<T> {
 
     /// Invalidates every value that was loaded with this tag, at the cost of one key.
     pub async fn invalidate_tag(&self, tag: impl Into<String>) -> Result<(), Error> {
-        self.0.invalidate(vec![Invalidation { tags: vec![tag.into()], ..self.0.invalidation() }]).await
+        self.invalidate_tags([tag.into()]).await
+    }
+
+    /// As [`Self::invalidate_tag`], for any number of tags.
+    pub async fn invalidate_tags(&self, tags: impl IntoIterator<Item: Display>) -> Result<(), Error> {
+        let of_tags = |tags| Invalidation { tags, ..self.0.invalidation() };
+        self.0.invalidate(in_groups(tags, MAX_TAG_BYTES).into_iter().map(of_tags).collect()).await
     }
 
     /// Invalidates the whole namespace, at the cost of one key.

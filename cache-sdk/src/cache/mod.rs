@@ -26,7 +26,12 @@ use tokio::sync::oneshot;
 
 pub(crate) use self::link::CacheLink;
 use self::resolve::{Core, Kept, Want};
-pub use self::{builder::CacheBuilder, error::LoadError, guard::GuardState, stats::CacheStats};
+pub use self::{
+    builder::CacheBuilder,
+    error::LoadError,
+    guard::{GuardBuild, GuardState},
+    stats::CacheStats,
+};
 use crate::Error;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -35,6 +35,16 @@ pub struct Row {
 }
 
 impl Row {
+    /// One run of lockd alone, with a target for each figure. The first is the headline.
+    pub fn of_lockd(title: String, measured: &[(Metric, f64, Target)]) -> Self {
+        let figures: Figures = measured.iter().map(|&(metric, value, _)| (metric, value)).collect();
+        let entry =
+            Entry { contender: LOCKD.into(), setting: String::new(), runs: vec![figures.clone()], figures };
+        let checks =
+            measured.iter().map(|&(metric, value, target)| Check::new(metric.label, Some(value), target));
+        Self { title, headline: measured[0].0, entries: vec![entry], checks: checks.collect() }
+    }
+
     pub fn figure(&self, contender: &str, metric: Metric) -> Option<f64> {
         self.entries.iter().find(|entry| entry.contender == contender)?.figures.get(metric)
     }

@@ -41,10 +41,14 @@ pub async fn be_store(args: &[OsString]) -> Result<()> {
     Ok(())
 }
 
+/// The `lockd` command.
+pub fn program() -> Result<Program> {
+    Ok(Program::new(env::current_exe()?).arg(NODE_SUBCOMMAND))
+}
+
 /// Starts lockd nodes with their default settings.
 pub async fn lockd(nodes: usize) -> Result<Cluster> {
-    let program = Program::new(env::current_exe()?).arg(NODE_SUBCOMMAND);
-    let mut cluster = Cluster::plan(program, nodes)?;
+    let mut cluster = Cluster::plan(program()?, nodes)?;
     cluster.start_all().await.context("cannot start lockd")?;
     Ok(cluster)
 }
@@ -93,11 +97,20 @@ pub fn endpoints(nodes: &[PeerNode]) -> Vec<String> {
 
 /// How much memory a process has resident. Only Linux says so in this way.
 pub fn resident_bytes(pid: u32) -> Result<u64> {
+    memory(pid, "VmRSS:")
+}
+
+/// The most that it has ever had.
+pub fn peak_bytes(pid: u32) -> Result<u64> {
+    memory(pid, "VmHWM:")
+}
+
+fn memory(pid: u32, field: &str) -> Result<u64> {
     let path = format!("/proc/{pid}/status");
     let status = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
     let kib = line.and_then(|kib| kib.trim().parse::<u64>().ok());
-    Ok(1024 * kib.with_context(|| format!("{path} gives no VmRSS: has the process ended?"))?)
+    Ok(1024 * kib.with_context(|| format!("{path} gives no {field} has the process ended?"))?)
 }
 
 /// The memory of a process and its children, with each page that they share counted once.

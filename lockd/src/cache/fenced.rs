@@ -22,14 +22,14 @@ impl Cache {
         if token >= 1 << 53 {
             return Err(Error::Invalid("the token is not one that lockd gave".into()));
         }
-        match self
-            .0
-            .backend
-            .run(Pipeline::new().cmd("FENCEDSET").arg((self.0.layout.fenced(key), token, value)))
-            .await
-        {
+        let (key, backend) = (self.0.layout.fenced(key), &self.0.backend);
+        match backend.run(Pipeline::new().cmd("FENCEDSET").arg((&key, token, value))).await {
             Ok(_) => Ok(true),
             Err(Error::Unavailable(cause)) if cause.contains("which last wrote this key") => Ok(false),
+            // Such a store takes no other token, so there is none to remember.
+            Err(Error::Unavailable(cause)) if cause.contains("unknown command") && token == 0 => {
+                backend.run(Pipeline::new().cmd("SET").arg((&key, value))).await.map(|_| true)
+            }
             Err(Error::Unavailable(cause)) if cause.contains("unknown command") => Err(Error::Invalid(
                 "fenced keys need lockd's own store: Redis and Valkey can forget a token".into(),
             )),

@@ -10,6 +10,7 @@ pub(super) const UNAVAILABLE: u8 = 69;
 const SYSTEM: u8 = 71;
 const BUSY: u8 = 75;
 pub(super) const LOST: u8 = 76;
+pub(super) const WRONG_SET_UP: u8 = 78;
 
 /// A message for the user and an exit status for scripts.
 #[derive(Debug)]

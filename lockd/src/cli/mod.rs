@@ -2,7 +2,9 @@
 
 mod endpoints;
 mod exit;
+mod follow;
 mod locks;
+mod logging;
 mod output;
 mod revoke;
 mod run;
@@ -35,6 +37,8 @@ enum Command {
     /// Runs a command while holding a lock
     #[command(after_help = run::EXIT_STATUSES)]
     Run(run::Args),
+    /// Invalidates the cache from the change log of PostgreSQL, MySQL or MariaDB
+    Follow(follow::Args),
     /// Lists the locks in use
     Locks(locks::Args),
     /// Prints a line each time that a lock changes
@@ -57,6 +61,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
             ExitCode::FAILURE
         }),
         Command::Run(args) => run_to_end(run::main(args)),
+        Command::Follow(args) => run_to_end(follow::main(args)),
         Command::Locks(args) => run_to_end(locks::main(args)),
         Command::Watch(args) => run_to_end(watch::main(args)),
         Command::Revoke(args) => run_to_end(revoke::main(args)),

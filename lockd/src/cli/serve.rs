@@ -1,19 +1,13 @@
 //! `lockd serve`: runs a node until a signal stops it.
 
-use std::{
-    io::{self, IsTerminal},
-    num::NonZeroUsize,
-    process::ExitCode,
-    thread,
-};
+use std::{num::NonZeroUsize, process::ExitCode, thread};
 
 use tokio::{
     runtime::Builder,
     signal::unix::{SignalKind, signal},
 };
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
+use super::logging;
 use crate::{
     config::{Config, Level, Settings},
     node::Node,
@@ -22,7 +16,7 @@ use crate::{
 pub fn run(settings: Settings) -> anyhow::Result<ExitCode> {
     let settings = settings.with_file()?;
     let config = Config::new(&settings)?;
-    start_logging(settings.log.unwrap_or(Level::Info));
+    logging::start(settings.log.unwrap_or(Level::Info));
     lockd_store::prepare_process();
 
     let half_the_cores = || thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
@@ -51,22 +45,4 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
     tracing::info!("stopping");
     node.stop().await;
     served
-}
-
-fn start_logging(level: Level) {
-    let level = match level {
-        Level::Error => LevelFilter::ERROR,
-        Level::Warn => LevelFilter::WARN,
-        Level::Info => LevelFilter::INFO,
-        Level::Debug => LevelFilter::DEBUG,
-    };
-    // Libraries' debugging output has every frame in it.
-    let filter = Targets::new().with_target("lockd", level).with_default(level.min(LevelFilter::WARN));
-    // openraft logs every call to a sentinel that is down.
-    let filter = filter.with_target("openraft", LevelFilter::OFF);
-    let format = tracing_subscriber::fmt::layer()
-        .log_internal_errors(false)
-        .with_target(false)
-        .with_writer(io::stderr);
-    tracing_subscriber::registry().with(format.with_ansi(io::stderr().is_terminal())).with(filter).init();
 }

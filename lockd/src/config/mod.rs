@@ -1,15 +1,17 @@
 //! Turns users' settings into a checked plan for one node.
 
 mod address;
+pub mod files;
 mod settings;
 
-use std::{fs, net::SocketAddr, num::NonZeroUsize, time::Duration};
+use std::{net::SocketAddr, num::NonZeroUsize, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use lockd_proto::MAX_WAIT_MS;
 use lockd_store::sentinel::{self, SentinelConfig};
 
-use self::address::{Address, HTTP_OFFSET, Peer, RESP_OFFSET, SENTINEL_OFFSET};
+pub use self::address::Address;
+use self::address::{HTTP_OFFSET, Peer, RESP_OFFSET, SENTINEL_OFFSET};
 pub use self::settings::{Level, Settings};
 use crate::cache::Target;
 
@@ -104,14 +106,11 @@ fn cache(settings: &Settings) -> anyhow::Result<Option<Target>> {
         ensure!(settings.cache_ca_file.is_none(), "--cache-ca-file needs --cache");
         return Ok(None);
     };
-    let read = |path| {
-        fs::read_to_string(path).with_context(|| format!("cannot read {}", std::path::Path::display(path)))
-    };
-    let password = settings.cache_password_file.as_deref().map(read).transpose()?;
-    let password =
-        password.as_deref().map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
-    let authority = settings.cache_ca_file.as_deref().map(read).transpose()?.map(String::into_bytes);
-    Target::parse(url, password, authority).map(Some).map_err(|cause| anyhow!("--cache is wrong: {cause}"))
+    let password = settings.cache_password_file.as_deref().map(files::secret).transpose()?;
+    let authority = settings.cache_ca_file.as_deref().map(files::text).transpose()?.map(String::into_bytes);
+    Target::parse(url, password.as_deref(), authority)
+        .map(Some)
+        .map_err(|cause| anyhow!("--cache is wrong: {cause}"))
 }
 
 /// Prefers IPv4, which is what `localhost` means to most clients.

@@ -1,8 +1,7 @@
 //! What users set, by flag, variable or file, in that order of precedence.
 
-use std::{fs, num::NonZeroUsize, path::PathBuf};
+use std::{num::NonZeroUsize, path::PathBuf};
 
-use anyhow::Context;
 use serde::Deserialize;
 
 use super::address::{Address, List, Peer};
@@ -31,8 +30,8 @@ pub struct Settings {
     #[arg(long, env = "LOCKD_VOTERS", value_name = "HOST:PORT,...")]
     pub voters: Option<List<Address>>,
 
-    /// Keep the cache in this store instead of the embedded one: redis://[USER:PASSWORD@]HOST:PORT[/DB], rediss://… or
-    /// redis+sentinel://[USER:PASSWORD@]HOST:PORT,.../NAME[/DB]. The same on each node
+    /// Keep the cache in this store instead of the embedded one: redis://[USER:PASSWORD@]HOST:PORT[/DB], rediss://…,
+    /// redis+sentinel://[USER:PASSWORD@]HOST:PORT,.../NAME[/DB] or redis+cluster://HOST:PORT,... The same on each node
     #[arg(long, env = "LOCKD_CACHE", value_name = "URL", hide_env_values = true)]
     pub cache: Option<String>,
 
@@ -107,8 +106,7 @@ impl Settings {
     /// Fills in what is unset from the `--config` file.
     pub fn with_file(self) -> anyhow::Result<Self> {
         let Some(path) = &self.config else { return Ok(self) };
-        let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let file: Self = toml::from_str(&text).with_context(|| format!("cannot use {}", path.display()))?;
+        let file: Self = super::files::toml(path)?;
         Ok(Self {
             listen: self.listen.or(file.listen),
             dir: self.dir.or(file.dir),

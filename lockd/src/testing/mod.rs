@@ -1,6 +1,7 @@
 //! Real nodes for tests, and the means to do them harm. Everything stays on loopback.
 
 mod cluster;
+mod database;
 mod node;
 mod ports;
 mod process;
@@ -9,6 +10,7 @@ mod shards;
 mod wait;
 
 pub use cluster::{Cluster, Program};
+pub use database::{Database, Engine, Sql};
 pub use node::Node;
 pub use ports::Ports;
 pub use process::Process;

@@ -47,6 +47,11 @@ impl Process {
     /// Sends SIGKILL, and returns once the process is gone.
     pub fn kill(&mut self) {
         let _ = self.child.kill();
+        self.wait();
+    }
+
+    /// Blocks until the process is gone.
+    pub fn wait(&mut self) {
         let _ = self.child.wait();
     }
 
@@ -82,6 +87,12 @@ impl Process {
     /// Says whether the signal was sent. None is once the process has ended: its id may be another's by now.
     pub fn signal(&mut self, signal: Signal) -> bool {
         self.exit_status().is_none() && kill_process(Pid::from_child(&self.child), signal).is_ok()
+    }
+
+    /// Waits until its log has `text`, as [`Self::ready`] does.
+    pub async fn logs(&mut self, text: &str) -> io::Result<()> {
+        let log = self.log.clone();
+        self.ready(async || fs::read_to_string(&log).is_ok_and(|log| log.contains(text))).await
     }
 
     /// Waits until `is_ready` holds. If the process ends first, or takes too long, the error shows its log.

@@ -13,8 +13,8 @@ use tokio::time::sleep;
 use super::Bench;
 use crate::{
     locks::tally::LOST,
-    report::{Check, Entry, Figures, Fold, Metric, Row, Target, readable},
-    servers::{self, LOCKD, cpu_time},
+    report::{Fold, Metric, Row, Target::AtMost, readable},
+    servers::{self, cpu_time},
     threads::Threads,
 };
 
@@ -22,15 +22,6 @@ const AFTER_RESIGNING: Metric = Metric::new("after_resigning_ms", "longest after
 const AFTER_DYING: Metric = Metric::new("after_dying_ms", "longest after dying, ms", Fold::Worst);
 const CPU: Metric = Metric::new("cpu_percent", "% of a core, in all", Fold::Median);
 const TTL: Duration = Duration::from_millis(500);
-
-fn row(title: String, limits: [(Metric, f64, f64); 2]) -> Row {
-    let figures: Figures = limits.iter().map(|&(metric, value, _)| (metric, value)).collect();
-    let entry =
-        Entry { contender: LOCKD.into(), setting: String::new(), runs: vec![figures.clone()], figures };
-    let checks =
-        limits.map(|(metric, value, most)| Check::new(metric.label, Some(value), Target::AtMost(most)));
-    Row { title, headline: limits[0].0, entries: vec![entry], checks: checks.into() }
-}
 
 /// The successor is on another node. A leader dies with its runtime, right after its grant, when its lease has longest left.
 pub async fn leaders(bench: &Bench) -> Result<Row> {
@@ -61,9 +52,9 @@ pub async fn leaders(bench: &Bench) -> Result<Row> {
         new.resign().await?;
     }
     let [resigning, dying, most] = [longest[0], longest[1], TTL].map(|span| span.as_secs_f64() * 1e3);
-    Ok(row(
+    Ok(Row::of_lockd(
         format!("A new leader on 3 nodes, with a TTL of {TTL:?}"),
-        [(AFTER_RESIGNING, resigning, 20.0), (AFTER_DYING, dying, most + 100.0)],
+        &[(AFTER_RESIGNING, resigning, AtMost(20.0)), (AFTER_DYING, dying, AtMost(most + 100.0))],
     ))
 }
 
@@ -86,5 +77,5 @@ pub async fn guards(bench: &Bench) -> Result<Row> {
     let (percent, lost) =
         (100.0 * (used()? - before).div_duration_f64(span), guards.iter().filter(|it| !it.is_held()).count());
     let title = format!("{} guards of one client, kept for {span:?}", readable(count as f64));
-    Ok(row(title, [(CPU, percent, 15.0), (LOST, lost as f64, 0.0)]))
+    Ok(Row::of_lockd(title, &[(CPU, percent, AtMost(15.0)), (LOST, lost as f64, AtMost(0.0))]))
 }

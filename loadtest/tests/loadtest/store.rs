@@ -1,11 +1,10 @@
-//! Runs the comparison of stores at a tiny size. Speed is not judged here.
+//! Runs the comparison of stores at a tiny size.
 
-#![cfg(test)]
 #![cfg(target_os = "linux")]
 
-use std::process::Command;
-
 use serde_json::Value;
+
+use crate::{loadtest, succeed};
 
 /// The rows of the report. The one trace reads 100 keys 10 times each, and they all fit.
 fn compare(rows: &str, has_peers: bool) -> Vec<Value> {
@@ -15,16 +14,12 @@ fn compare(rows: &str, has_peers: bool) -> Vec<Value> {
     let args = format!(
         "compare store {rows} --keys 3000 --rounds 1 --seconds 0.5 --trace-seconds 0.1 --kills 1 --partitions 1 --json --traces"
     );
-    let mut command = Command::new(env!("CARGO_BIN_EXE_loadtest"));
-    command.args(args.split(' ')).arg(dir.path());
+    let mut command = loadtest(&args);
+    command.arg(dir.path());
     if !has_peers {
         command.env("PATH", dir.path());
     }
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let report: Value =
-        serde_json::from_str(str::from_utf8(&output.stdout).unwrap().lines().last().unwrap()).unwrap();
-    report["rows"].as_array().unwrap().clone()
+    succeed(&mut command)["rows"].as_array().unwrap().clone()
 }
 
 #[test]

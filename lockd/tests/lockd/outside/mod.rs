@@ -1,4 +1,7 @@
-//! Tests that need outside programs: `faketime` and `redis-server`. Run them with `--features outside`.
+//! Tests that need outside programs: `faketime`, `redis-server`, PostgreSQL and MariaDB. Run them with
+//! `--features outside`.
+
+mod follow;
 
 use std::{
     ffi::OsString,

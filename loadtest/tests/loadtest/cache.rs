@@ -1,24 +1,14 @@
-//! Runs the cache's loads at a tiny size. Speed is not judged here.
-
-#![cfg(test)]
-
-use std::process::Command;
+//! Runs the cache's loads at a tiny size.
 
 use serde_json::Value;
+
+use crate::{loadtest, succeed};
 
 fn last_line(args: &str) -> Value {
     let dir = tempfile::tempdir().unwrap();
     let trace: String = (0..5000).map(|read| format!("key {}\r\n", read % 300)).collect();
     std::fs::write(dir.path().join("loop.keys"), trace + "\r\n").unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_loadtest"));
-    let output = command
-        .args(args.split(' '))
-        .args(["--trace", "loop.keys", "--json"])
-        .current_dir(&dir)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    serde_json::from_str(str::from_utf8(&output.stdout).unwrap().lines().last().unwrap()).unwrap()
+    succeed(loadtest(args).args(["--trace", "loop.keys", "--json"]).current_dir(&dir))
 }
 
 #[test]

@@ -1,0 +1,121 @@
+//! Follows a database's change log, and invalidates what it names.
+//!
+//! **Guarantee.** Every committed change of a followed table is invalidated, twice, whatever dies meanwhile.
+//!
+//! **Mechanism.** A *bookmark* in lockd's store says up to where both invalidations were acknowledged, and for which
+//! rules and table definitions. Whoever is elected goes on from there. Whatever a bookmark does not vouch for is
+//! invalidated whole. An old bookmark is still true, so a follower that wakes from a pause can do no harm.
+//!
+//! **Limit.** A change that stays invisible for longer than the delay between the two can still be cached stale.
+
+mod batch;
+mod bookmark;
+mod config;
+mod database;
+mod guards;
+mod metrics;
+mod mysql;
+mod postgres;
+mod rule;
+mod session;
+mod source;
+mod sql;
+
+use std::{convert::Infallible, time::Duration};
+
+use anyhow::{Result, anyhow};
+use cache_sdk::{Cache, Client, Election};
+use tokio::time::sleep;
+
+use self::{
+    batch::Batch, database::Database, metrics::Metrics, mysql::MySql, postgres::Postgres, session::End,
+    source::Dialect,
+};
+pub use self::{config::Config, database::WrongSetUp, sql::Sql};
+
+/// How long a dead follower's successor waits.
+const TERM: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_millis(500);
+
+pub struct Follower {
+    config: Config,
+    client: Client,
+    /// One for each of the configuration's namespaces.
+    caches: Vec<Cache<Vec<u8>>>,
+    metrics: Metrics,
+}
+
+impl Follower {
+    pub fn new(config: Config, client: Client) -> Self {
+        let caches = config.namespaces.iter().map(|name| client.raw_cache(name).local_bytes(0).build());
+        Self { caches: caches.collect(), config, client, metrics: Metrics::default() }
+    }
+
+    /// Fails only at the start. Later it outwaits every fault.
+    pub async fn run(&self) -> Result<Infallible> {
+        let following = async {
+            match self.config.source.dialect {
+                Dialect::Postgres => self.follow::<Postgres>().await,
+                Dialect::MySql => self.follow::<MySql>().await,
+            }
+        };
+        tokio::select! {
+            failed = following => failed,
+            failed = self.metrics.serve(self.config.metrics_listen.as_ref()) => failed,
+        }
+    }
+
+    async fn follow<D: Database>(&self) -> Result<Infallible> {
+        D::check(&self.config).await?;
+        tracing::info!(source = %self.config.source, "the set-up is right; waiting to be the active follower");
+        let (election, mut complaint) = (self.client.election(self.config.election()).ttl(TERM), None);
+        loop {
+            let Err::<Infallible, _>(cause) = async {
+                let leadership = tokio::select! {
+                    won = election.campaign(self.client.owner()) => won?,
+                    never = self.stand_by(&election) => match never {},
+                };
+                let _active = self.metrics.activate();
+                tokio::select! {
+                    failed = self.lead::<D>() => failed,
+                    () = leadership.lost() => Err(anyhow!("this follower's term has ended")),
+                }
+            }
+            .await;
+            self.metrics.failures.inc();
+            let said = (format!("{cause:#}"), self.metrics.sessions.get());
+            if complaint.as_ref() != Some(&said) {
+                tracing::error!("not following: {}", said.0);
+                // This may last, and a guard would hide new rows meanwhile.
+                if cause.is::<WrongSetUp>()
+                    && Batch::whole(self.caches.len()).send(&self.caches).await.is_err()
+                {
+                    tracing::error!("the namespaces could not be invalidated either");
+                }
+                complaint = Some(said);
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn stand_by(&self, election: &Election) -> Infallible {
+        let mut leaders = election.observe();
+        loop {
+            match leaders.next().await {
+                Ok(Some(leader)) if leader.value != self.client.owner() => self.metrics.stand_by(),
+                Ok(_) => {}
+                Err(_) => sleep(RETRY).await,
+            }
+        }
+    }
+
+    async fn lead<D: Database>(&self) -> Result<Infallible> {
+        let mut may_resume = true;
+        loop {
+            may_resume = match self.session::<D>(may_resume).await? {
+                End::Redefined => true,
+                End::LogIsGone => false,
+            };
+        }
+    }
+}

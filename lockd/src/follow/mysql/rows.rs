@@ -1,0 +1,86 @@
+//! Reads chosen columns out of a rows event. The library's own rows copy each column's description, at several
+//! times the cost.
+
+use std::io;
+
+use mysql_common::{
+    Value,
+    binlog::{
+        events::{RowsEventData, TableMapEvent},
+        value::BinlogValue,
+    },
+    constants::ColumnType,
+    io::ParseBuf,
+};
+
+/// The chosen columns of a row. One that the log has left out is none.
+pub type Image = Vec<Option<Value>>;
+
+pub struct Rows<'a> {
+    input: ParseBuf<'a>,
+    /// The type of each of the table's columns, and its particulars.
+    types: Vec<(ColumnType, &'a [u8])>,
+    /// The places of the columns that the old and the new image have.
+    images: [Option<Vec<usize>>; 2],
+    /// The places that are asked for, each with whether it is unsigned.
+    chosen: Vec<(usize, bool)>,
+}
+
+impl<'a> Rows<'a> {
+    /// Gives none for rows that it cannot read.
+    pub fn new(
+        event: &'a RowsEventData<'a>,
+        map: &'a TableMapEvent<'a>,
+        chosen: Vec<(usize, bool)>,
+    ) -> Option<Self> {
+        let count = event.num_columns() as usize;
+        let types = (0..count).map(|at| Some((map.get_column_type(at).ok()??, map.get_column_metadata(at)?)));
+        let images = [event.columns_before_image(), event.columns_after_image()]
+            .map(|bits| bits.map(|bits| bits.iter_ones().filter(|at| *at < count).collect()));
+        let rows =
+            Self { input: ParseBuf(event.rows_data()), types: types.collect::<Option<_>>()?, images, chosen };
+        (!matches!(event, RowsEventData::PartialUpdateRowsEvent(_))).then_some(rows)
+    }
+
+    fn image(&mut self, which: usize) -> io::Result<Option<Image>> {
+        let Some(places) = &self.images[which] else { return Ok(None) };
+        let nulls: &[u8] = self.input.parse(places.len().div_ceil(8))?;
+        let mut image = vec![None; self.chosen.len()];
+        for (index, &place) in places.iter().enumerate() {
+            let (kind, particulars) = self.types[place];
+            let is_unsigned = self.chosen.contains(&(place, true));
+            let value = match nulls[index / 8] >> (index % 8) & 1 {
+                1 => BinlogValue::Value(Value::NULL),
+                _ => self.input.parse((kind, particulars, is_unsigned, false))?,
+            };
+            if let BinlogValue::Value(mut value) = value {
+                // The library does not extend the sign of three bytes.
+                if let (ColumnType::MYSQL_TYPE_INT24, false, Value::Int(number)) =
+                    (kind, is_unsigned, &mut value)
+                {
+                    *number = *number << 40 >> 40;
+                }
+                let wanted = self.chosen.iter().zip(&mut image).filter(|((chosen, _), _)| *chosen == place);
+                wanted.for_each(|(_, slot)| *slot = Some(value.clone()));
+            }
+        }
+        Ok(Some(image))
+    }
+}
+
+/// Each row's old and new image.
+impl Iterator for Rows<'_> {
+    type Item = io::Result<(Option<Image>, Option<Image>)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let left = self.input.len();
+        if left == 0 {
+            return None;
+        }
+        let row = self.image(0).and_then(|old| Ok((old, self.image(1)?)));
+        if row.is_err() || self.input.len() == left {
+            self.input = ParseBuf(&[]);
+        }
+        Some(row)
+    }
+}
