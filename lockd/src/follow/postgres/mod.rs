@@ -128,10 +128,11 @@ impl Database for Postgres {
     ) -> Result<()> {
         let Table { name, fields, .. } = &tables[rule];
         let columns: Vec<_> = fields.iter().map(|(column, _)| &**column).collect();
-        let spell = async |row: Vec<Option<String>>| {
+        self.0.query(&format!("SELECT {} FROM {name}", columns.join(", "))).await?;
+        while let Some(row) = self.0.next_row().await? {
             let cells = row.iter().zip(fields).map(|(value, (_, spelling))| spelling.spell(value.as_deref()));
-            each(cells.collect()).await
-        };
-        self.0.each_row(&format!("SELECT {} FROM {name}", columns.join(", ")), spell).await
+            each(cells.collect()).await?;
+        }
+        Ok(())
     }
 }

@@ -197,20 +197,20 @@ impl Connection {
         }
     }
 
-    /// Gives each row's values as text.
-    pub async fn each_row(
-        &mut self,
-        sql: &str,
-        mut each: impl AsyncFnMut(Vec<Option<String>>) -> Result<()>,
-    ) -> Result<()> {
-        self.writer.send(|output| frontend::query(sql, output)).await?;
+    /// Its rows are to be taken with [`Self::next_row`], to the last.
+    pub async fn query(&mut self, sql: &str) -> Result<()> {
+        self.writer.send(|output| frontend::query(sql, output)).await
+    }
+
+    /// The values are text.
+    pub async fn next_row(&mut self) -> Result<Option<Vec<Option<String>>>> {
         loop {
             match self.reader.next().await? {
                 Message::DataRow(row) => {
                     let text = |range| String::from_utf8_lossy(&row.buffer()[range]).into_owned();
-                    each(row.ranges().map(|range| Ok(range.map(text))).collect()?).await?;
+                    return Ok(Some(row.ranges().map(|range| Ok(range.map(text))).collect()?));
                 }
-                Message::ReadyForQuery(_) => return Ok(()),
+                Message::ReadyForQuery(_) => return Ok(None),
                 _ => {}
             }
         }
@@ -218,13 +218,12 @@ impl Connection {
 
     /// A null is empty.
     pub async fn rows<const N: usize>(&mut self, sql: &str) -> Result<Vec<[String; N]>> {
+        self.query(sql).await?;
         let mut rows = Vec::new();
-        let keep = async |row: Vec<Option<String>>| {
-            let mut values = row.into_iter();
+        while let Some(mut values) = self.next_row().await?.map(Vec::into_iter) {
             rows.push(std::array::from_fn(|_| values.next().flatten().unwrap_or_default()));
-            Ok(())
-        };
-        self.each_row(sql, keep).await.map(|()| rows)
+        }
+        Ok(rows)
     }
 
     pub async fn row<const N: usize>(&mut self, sql: &str) -> Result<[String; N]> {
@@ -233,7 +232,7 @@ impl Connection {
 
     /// Returns once the server has agreed to stream.
     pub async fn start_replication(&mut self, command: &str) -> Result<()> {
-        self.writer.send(|output| frontend::query(command, output)).await?;
+        self.query(command).await?;
         loop {
             let header = self.reader.header().await?;
             if header.tag() == COPY_BOTH_RESPONSE {
