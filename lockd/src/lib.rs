@@ -17,4 +17,3 @@ mod node;
 #[cfg(test)]
 mod simulator;
 pub mod testing;
-mod tls;

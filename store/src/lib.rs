@@ -9,6 +9,7 @@ pub mod cluster;
 mod collections;
 mod commands;
 mod config;
+mod credentials;
 mod directory;
 pub mod failover;
 mod glob;
@@ -30,6 +31,7 @@ mod server;
 pub mod voter;
 
 pub use config::{Config, ConfigError};
+pub use credentials::{Credentials, Tls, TlsError};
 pub use node::{StartError, Store};
 pub use process::prepare_process;
 pub use proxy::Proxy;

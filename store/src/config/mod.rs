@@ -26,6 +26,7 @@ use self::{
 };
 pub(crate) use self::{durability::Persistence, values::name_of};
 use crate::{
+    Credentials,
     failover::Address,
     keyspace::{Eviction, Packing, Policy},
     server::Notifications,
@@ -150,12 +151,15 @@ impl Config {
     }
 
     /// Makes the node wait until an authority gives it a role, and tell its primary that it is at `own`.
-    /// Peers have no password, so protected mode would keep them from each other.
     pub fn join_peers(&mut self, own: Address) {
-        self.protected_mode = false;
         let replication = &mut self.replication;
         (replication.expects_order, replication.announce_host, replication.announce_port) =
             (true, own.host, own.port);
+    }
+
+    /// Has the node ask for these credentials, and give them to its peers.
+    pub fn secure(&mut self, credentials: &Credentials) {
+        (self.requirepass, self.replication.password) = (credentials.secret.clone(), credentials.secret.clone());
     }
 
     /// Bounds the keys' memory. Past it, the least used of the keys that have a deadline are evicted, and

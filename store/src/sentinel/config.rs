@@ -79,9 +79,15 @@ impl SentinelConfig {
             resolve_hostnames: true,
             announce_hostnames: true,
             fixed: Some(Fixed { peers, own }),
-            // Peers have no password, and reach each other as they reach each other's voters.
-            ..Self::new(Config { protected_mode: false, ..Config::new(listen, dir) })
+            ..Self::new(Config::new(listen, dir))
         }
+    }
+
+    /// Has the sentinel ask for these credentials, and give them to the other sentinels and to the nodes.
+    pub fn secure(&mut self, credentials: &crate::Credentials) {
+        self.server.secure(credentials);
+        self.login.password = credentials.secret.clone();
+        self.monitors.values_mut().for_each(|monitor| monitor.login.password = credentials.secret.clone());
     }
 
     /// Reads the arguments that follow the program's name.

@@ -54,6 +54,8 @@ pub enum Op {
     /// Asks for [`Event::Changed`], for as long as this session lasts.
     Watch(Name),
     Unwatch(Name),
+    /// This session's attempts get no vote while their owner has so many.
+    Limit(u64),
 }
 
 // Every call is copied in these several times, and past 128 bytes a copy is no longer inline.
@@ -171,6 +173,8 @@ pub enum Answer {
         witness: u64,
     },
     Page(Box<Page>),
+    /// The owner has as many votes as [`Op::Limit`] allows.
+    Surfeit,
     /// The voter has another roster, or is still joining.
     Refused,
 }

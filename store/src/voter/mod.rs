@@ -14,6 +14,7 @@ mod names;
 mod queue;
 mod record;
 mod roster;
+mod shares;
 mod state;
 mod storage;
 #[cfg(test)]

@@ -7,6 +7,7 @@ use super::{
     holders::Holders,
     marks::Marks,
     record::{Cover, Identity, Record, Standing, Vote},
+    shares::Shares,
     votes::Votes,
 };
 use crate::clock::{BootId, Moment};
@@ -19,8 +20,7 @@ pub struct State {
     pub(super) votes: Votes,
     pub(super) covers: BTreeMap<Name, Cover>,
     pub(super) marks: Marks,
-    /// Consecutive votes mostly have one owner, and then share its text.
-    last_owner: Owner,
+    pub(super) shares: Shares,
     /// About the size of a snapshot.
     live_bytes: u64,
 }
@@ -80,10 +80,7 @@ impl State {
     fn put(&mut self, name: Name, mut vote: Vote) {
         self.marks.raise(&name, vote.lease.mode, vote.lease.token);
         self.marks.raise_own(vote.lease);
-        if vote.owner != self.last_owner {
-            self.last_owner = vote.owner;
-        }
-        vote.owner = self.last_owner.clone();
+        vote.owner = self.shares.add(&vote.owner);
         self.change(name, vote.lease.attempt, Some(vote));
     }
 
@@ -92,7 +89,9 @@ impl State {
         let fixed = 48 + name.len();
         let size = |vote: &Option<Vote>| vote.as_ref().map_or(0, |vote| (fixed + vote.owner.len()) as u64);
         self.live_bytes += size(&vote);
-        self.live_bytes -= size(&self.votes.change(name, attempt, vote));
+        let old = self.votes.change(name, attempt, vote);
+        self.live_bytes -= size(&old);
+        old.iter().for_each(|old| self.shares.remove(&old.owner));
     }
 
     pub(super) fn live_bytes(&self) -> u64 {

@@ -362,3 +362,21 @@ fn a_release_that_a_successor_has_overtaken_still_finds_its_lease_once() {
         assert!(matches!(bench.release(lease(1, 10)), Answer::No));
     }
 }
+
+#[test]
+fn an_owner_at_its_limit_gets_a_vote_again_once_one_has_ended() {
+    let mut bench = Bench::new();
+    bench.send(Op::Limit(2));
+    let vote = |bench: &mut Bench, name, id: u64, owner: &str| {
+        let ballot = Ballot { owner: owner.into(), ..ballot(name, lease(id.into(), id)) };
+        matches!(bench.ask(Question::Vote { ballot, ticket: None }), Answer::Yes)
+    };
+    assert!(vote(&mut bench, "a", 1, "me") && !vote(&mut bench, "b c", 2, "me") && vote(&mut bench, "b", 3, "me"));
+    assert!(vote(&mut bench, "c", 4, "other") && !vote(&mut bench, "d", 5, "me"));
+    bench.renew(lease(1, 1));
+    bench.release(lease(1, 1));
+    assert!(vote(&mut bench, "d", 6, "me") && !vote(&mut bench, "e", 7, "me"));
+    bench.pass(400);
+    bench.voter.tick(bench.now);
+    assert!(vote(&mut bench, "e f", 8, "me"));
+}

@@ -76,7 +76,7 @@ impl CoordinatorWire {
     }
 
     /// Connects to the voter of the store at `address`, looking its host up afresh.
-    pub async fn connect(address: &str) -> io::Result<Self> {
+    pub async fn connect(address: &str, _credentials: &crate::Credentials) -> io::Result<Self> {
         let mut stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         stream.write_all(format!("VOTER {PROTOCOL_VERSION}\r\n").as_bytes()).await?;
@@ -182,7 +182,8 @@ mod tests {
             poll_fn(|cx| Poll::Ready(wire.poll_flush(cx))).await.unwrap();
             wire
         };
-        let (_voter, wire) = tokio::join!(voter, CoordinatorWire::connect(&address));
+        let credentials = crate::Credentials::default();
+        let (_voter, wire) = tokio::join!(voter, CoordinatorWire::connect(&address, &credentials));
         let mut wire = wire.unwrap();
         let events = poll_fn(|cx| wire.poll_receive(cx)).await.unwrap();
         assert!(matches!(events[..], [Event::Answer(RoundId(7), Answer::Yes)]));

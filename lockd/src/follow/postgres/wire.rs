@@ -152,7 +152,7 @@ impl Connection {
         frontend::ssl_request(&mut request);
         stream.write_all(&request).await?;
         require!(stream.read_u8().await? == b'S', "PostgreSQL has no TLS; run ALTER SYSTEM SET ssl = on;");
-        let connector = TlsConnector::from(crate::tls::client_config(source.ca_file.as_deref())?);
+        let connector = TlsConnector::from(lockd_store::Tls::client_config(source.ca_file.as_deref())?);
         Ok(Self::over(connector.connect(source.host.clone().try_into()?, stream).await?))
     }
 

@@ -49,6 +49,7 @@ struct Session {
     coordinator: Option<CoordinatorId>,
     cache: Option<CacheId>,
     heard: Moment,
+    most_votes: Option<u64>,
     events: Vec<Event>,
     watched: BTreeSet<Name>,
 }
@@ -156,6 +157,7 @@ impl Voter {
                     let left = self.queues.leave(&name, Place { ticket, lease, session });
                     left.iter().flat_map(Names::iter).for_each(|name| self.stir(name));
                 }
+                Op::Limit(most) => _ = self.sessions.entry(session).and_modify(|open| open.most_votes = Some(most)),
                 Op::Watch(name) => {
                     self.is_watched = true;
                     self.sessions.entry(session).and_modify(|open| _ = open.watched.insert(name));

@@ -29,6 +29,10 @@ impl Voter {
             return Answer::No;
         }
         self.expire_all(now, names);
+        let most = self.sessions.get(&session).and_then(|open| open.most_votes);
+        if most.is_some_and(|most| self.state.shares.of(&ballot.owner) + names.more().len() as u64 >= most) {
+            return Answer::Surfeit;
+        }
         if let Some(obstacle) = self.obstacle(now, names, *lease, ticket) {
             return obstacle;
         }
