@@ -13,7 +13,7 @@ use uuid::Uuid;
 use crate::{
     Error, LockInfo, LockRequest, Status,
     cache::CacheLink,
-    connection::{self, Endpoint, Link, best_status, probe},
+    connection::{self, Credentials, Endpoint, Link, best_status, probe},
     machine::{Machine, PATIENCE, State},
 };
 
@@ -39,6 +39,7 @@ pub struct Client {
 pub struct ClientBuilder {
     endpoints: Vec<String>,
     owner: Option<String>,
+    credentials: Credentials,
 }
 
 impl ClientBuilder {
@@ -54,16 +55,35 @@ impl ClientBuilder {
         self
     }
 
+    /// Sets the bearer token. Spaces and line ends around it, as a file has them, do not count.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.credentials.token = Some(token.into());
+        self
+    }
+
+    /// Turns TLS on, and trusts the authorities in this PEM text. Without it, an endpoint that begins with `https://`
+    /// has TLS, and the system's are trusted.
+    pub fn ca_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.credentials.authority = Some(pem.into());
+        self
+    }
+
     /// Makes the client, as [`Client::connect`] does.
     pub async fn connect(self) -> Result<Client, Error> {
-        let endpoints =
-            self.endpoints.iter().map(|text| Endpoint::parse(text)).collect::<Result<Vec<_>, _>>()?;
+        let endpoints = self
+            .endpoints
+            .iter()
+            .map(|text| Endpoint::parse(text, &self.credentials))
+            .collect::<Result<Vec<_>, _>>()?;
         if endpoints.is_empty() {
             return Err(Error::Endpoint(
                 "no endpoint was given; name at least one node as HOST:PORT".to_owned(),
             ));
         }
         let best = best_status(probe(&endpoints, PROBE).await?);
+        if let Err(denied @ Error::Denied(_)) = best {
+            return Err(denied);
+        }
 
         let now = connection::now();
         let names = endpoints.iter().map(|endpoint| endpoint.name.clone()).collect();
@@ -87,7 +107,7 @@ impl Client {
     /// This succeeds while lockd is down, and the client keeps trying.
     ///
     /// # Errors
-    /// [`Error::Endpoint`] or [`Error::MixedDeployments`].
+    /// [`Error::Endpoint`], [`Error::MixedDeployments`], or [`Error::Denied`] if a node wants another token.
     pub async fn connect(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
         Self::builder().endpoints(endpoints).connect().await
     }

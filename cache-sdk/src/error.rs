@@ -43,6 +43,9 @@ pub enum Error {
         /// The deployment of each.
         deployments: [String; 2],
     },
+    /// The client has no token, an unknown one, or one that is not for this call.
+    #[error("access is denied: {0}")]
+    Denied(String),
     /// The node is at one of its limits.
     #[error("lockd is at a limit: {0}")]
     Exhausted(String),
@@ -60,6 +63,7 @@ impl Error {
         match code {
             Code::InvalidArgument => Self::Invalid(message),
             Code::ResourceExhausted => Self::Exhausted(message),
+            Code::Unauthenticated | Code::PermissionDenied => Self::Denied(message),
             Code::Unavailable => Self::Unavailable(message),
             _ => Self::Refused(message),
         }

@@ -5,10 +5,12 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod cache;
 pub mod cli;
 mod config;
 mod follow;
+mod gateway;
 mod grpc;
 mod http;
 mod locks;

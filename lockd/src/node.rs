@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     cache::{Cache, Target},
     config::Config,
+    gateway::{Gateway, Listener},
     grpc,
     http::{self, Hosts},
     locks::Locks,
@@ -45,23 +46,31 @@ impl Node {
         let (grpc, http) = (listen("gRPC", config.grpc)?, listen("HTTP", config.http)?);
         // Locks do not wait for the keys to load.
         let store = config.store.as_ref().map(Store::launch).transpose()?;
-        let own = store.as_ref().map(|store| reachable(store.address()).to_string());
+        let own = store.as_ref().map(|store| match &config.own_host {
+            Some(host) => format!("{host}:{}", store.address().port()),
+            None => reachable(store.address()).to_string(),
+        });
         let sentinel = config.sentinel.as_ref().map(Sentinel::start).transpose()?;
         let stores = sentinel.as_ref().and_then(|sentinel| sentinel.observe(EMBEDDED_NAME));
+        let (access, tls) = (&config.access, config.access.between_nodes.tls.as_ref());
         tracing::info!(
             grpc = %grpc.local_addr()?,
             http = %http.local_addr()?,
             resp = own,
             sentinel = sentinel.as_ref().map(|sentinel| sentinel.address().to_string()),
+            tls = tls.is_some(),
             "listening"
         );
+        if tls.is_none() && !config.grpc.ip().is_loopback() {
+            tracing::warn!("there is no TLS, so the network sees the tokens and the secret");
+        }
 
         let voters =
             config.voters.iter().filter_map(|voter| voter.as_ref().map(ToString::to_string).or(own.clone()));
-        let (locks, coordinator) = Locks::new(voters.collect());
+        let (locks, coordinator) = Locks::new(voters.collect(), &access.between_nodes, config.limits);
         let embedded = own
             .as_ref()
-            .map(|own| Target::embedded(own, stores.clone()))
+            .map(|own| Target::embedded(own, stores.clone(), access))
             .transpose()
             .map_err(anyhow::Error::msg)?;
         let (cache, connecting) =
@@ -78,8 +87,14 @@ impl Node {
         });
         let mut upkeep = JoinSet::new();
         upkeep.spawn(connecting);
-        tasks.spawn(grpc::serve(grpc, locks.clone(), cache.clone(), stores, stop.clone()));
-        tasks.spawn(http::serve(http, locks.clone(), cache, hosts, stop.clone()));
+        let gateway = Gateway::new(locks.clone(), cache, stores, access.tokens.clone(), config.limits);
+        tasks.spawn(grpc::serve(Listener::new(grpc, &gateway, tls, b"h2"), gateway.clone(), stop.clone()));
+        tasks.spawn(http::serve(
+            Listener::new(http, &gateway, tls, b"http/1.1"),
+            gateway,
+            hosts,
+            stop.clone(),
+        ));
         Ok(Self { locks, stop, tasks, _upkeep: upkeep, sentinel, store })
     }
 

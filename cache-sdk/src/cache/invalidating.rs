@@ -59,7 +59,10 @@ impl<T: Send + Sync + 'static> Core<T> {
         let outcome = self.link.call(|| Call::Invalidate(invalidation.clone())).await;
         // A read that was sent meanwhile may have brought the old value back.
         self.namespace.apply(&invalidation);
-        if outcome.as_ref().is_err_and(|error| !matches!(error, Error::Invalid(_) | Error::Stopped)) {
+        if outcome
+            .as_ref()
+            .is_err_and(|error| !matches!(error, Error::Invalid(_) | Error::Denied(_) | Error::Stopped))
+        {
             self.owe(invalidation);
         }
         outcome.map(drop)

@@ -30,12 +30,11 @@ use tokio::{
     task::AbortHandle,
     time::{interval, sleep, timeout},
 };
-use tonic::transport::Channel;
 
 use super::namespace::Namespace;
 use crate::{
     Error,
-    connection::{Endpoint, cause, now},
+    connection::{Endpoint, Wire, cause, now},
     machine::Moment,
 };
 
@@ -56,7 +55,7 @@ const BEAT: u64 = 1 << 63;
 #[derive(Clone)]
 enum Health {
     Connecting,
-    Up(Box<CacheClient<Channel>>),
+    Up(Box<CacheClient<Wire>>),
     /// Calls fail at once.
     Down(Error),
 }
@@ -124,7 +123,7 @@ impl CacheLink {
     }
 
     /// For plain calls to the node that the stream goes to.
-    pub(super) async fn stub(&self) -> Result<CacheClient<Channel>, Error> {
+    pub(super) async fn stub(&self) -> Result<CacheClient<Wire>, Error> {
         let mut health = self.shared.health.subscribe();
         match health.wait_for(|health| !matches!(health, Health::Connecting)).await.as_deref() {
             Ok(Health::Up(stub)) => Ok((**stub).clone()),

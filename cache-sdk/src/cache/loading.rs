@@ -102,7 +102,7 @@ impl<T: Send + Sync + 'static> Core<T> {
                 Ok(Answer::Outcome(outcome)) if !outcome.claim_lost => {
                     self.keep(&want.key, &value, len, basis.clone(), sent, outcome.fresh_ms)
                 }
-                Err(error @ Error::Invalid(_)) => return Err(error.into()),
+                Err(error @ (Error::Invalid(_) | Error::Denied(_))) => return Err(error.into()),
                 _ => {}
             }
         }

@@ -259,7 +259,7 @@ impl<T: Send + Sync + 'static> Core<T> {
     ) -> Result<(), LoadError> {
         let entry: Entry = match answer {
             Ok(Answer::Entry(entry)) => entry,
-            Err(error @ Error::Invalid(_)) => return Err(error.into()),
+            Err(error @ (Error::Invalid(_) | Error::Denied(_))) => return Err(error.into()),
             _ => {
                 count(&self.counters.bypasses);
                 want.load = Some(None);

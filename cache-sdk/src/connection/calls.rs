@@ -78,7 +78,7 @@ impl Shared {
 pub(crate) async fn probe(
     endpoints: &[Endpoint],
     limit: Duration,
-) -> Result<Vec<Result<Status, String>>, Error> {
+) -> Result<Vec<Result<Status, Error>>, Error> {
     let answers = join_all(endpoints.iter().map(|endpoint| status(endpoint, limit))).await;
     let mut named =
         answers.iter().flatten().filter_map(|status| Some((&status.endpoint, status.deployment.as_ref()?)));
@@ -94,18 +94,29 @@ pub(crate) async fn probe(
 }
 
 /// The first node that is ready, or else the first that knows its deployment, or else the first at all.
-pub(crate) fn best_status(answers: Vec<Result<Status, String>>) -> Result<(usize, Status), Error> {
-    let problems: Vec<_> = answers.iter().filter_map(|answer| answer.clone().err()).collect();
+pub(crate) fn best_status(answers: Vec<Result<Status, Error>>) -> Result<(usize, Status), Error> {
+    let errors: Vec<_> = answers.iter().filter_map(|answer| answer.clone().err()).collect();
     let answered = answers.into_iter().enumerate().filter_map(|(index, answer)| Some((index, answer.ok()?)));
-    let best = answered.min_by_key(|(_, status)| (!status.ready, status.deployment.is_none()));
-    best.ok_or_else(|| Error::Unavailable(problems.join("; ")))
+    answered.min_by_key(|(_, status)| (!status.ready, status.deployment.is_none())).ok_or_else(|| {
+        let mut problems = Vec::new();
+        for error in errors {
+            let Error::Unavailable(problem) = error else { return error };
+            problems.push(problem);
+        }
+        Error::Unavailable(problems.join("; "))
+    })
 }
 
-async fn status(endpoint: &Endpoint, limit: Duration) -> Result<Status, String> {
-    let asking =
-        async { endpoint.dial().await?.status(StatusRequest {}).await.map_err(|status| cause(&status)) };
-    match timeout(limit, asking).await.unwrap_or_else(|_| Err(format!("silent for {limit:?}"))) {
-        Ok(reply) => Ok(Status::new(endpoint.name.clone(), reply.into_inner())),
-        Err(cause) => Err(format!("{}: {cause}", endpoint.name)),
-    }
+/// Fails with [`Error::Denied`] or [`Error::Unavailable`].
+async fn status(endpoint: &Endpoint, limit: Duration) -> Result<Status, Error> {
+    let away = |cause| Error::Unavailable(format!("{}: {cause}", endpoint.name));
+    let asking = async {
+        let answer = endpoint.dial().await.map_err(away)?.status(StatusRequest {}).await;
+        answer.map_err(|status| match status.code() {
+            Code::Unauthenticated => Error::Denied(cause(&status)),
+            _ => away(cause(&status)),
+        })
+    };
+    let reply = timeout(limit, asking).await.map_err(|_| away(format!("silent for {limit:?}")))??;
+    Ok(Status::new(endpoint.name.clone(), reply.into_inner()))
 }

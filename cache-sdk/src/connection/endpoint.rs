@@ -6,30 +6,41 @@ use lockd_proto::{
     WINDOW_BYTES,
     v1::{cache_client::CacheClient, locks_client::LocksClient},
 };
-use tonic::transport::{self, Channel, Uri};
+use tonic::{
+    service::interceptor::InterceptedService,
+    transport::{self, Channel, Uri},
+};
 
+use super::credentials::{Bearer, Credentials};
 use crate::Error;
 
 /// A page of locks with long queues is far above tonic's default of 4 MiB.
 const MAX_REPLY_BYTES: usize = 512 << 20;
 
-pub(crate) type Stub = LocksClient<Channel>;
+pub(crate) type Wire = InterceptedService<Channel, Bearer>;
+pub(crate) type Stub = LocksClient<Wire>;
 
 #[derive(Clone)]
 pub(crate) struct Endpoint {
     /// As the user wrote it.
     pub name: String,
     transport: transport::Endpoint,
+    bearer: Bearer,
 }
 
 impl Endpoint {
-    /// Takes `HOST:PORT`, with or without `http://`.
-    pub fn parse(text: &str) -> Result<Self, Error> {
+    /// Takes `HOST:PORT`, with or without `http://` or `https://`.
+    pub fn parse(text: &str, credentials: &Credentials) -> Result<Self, Error> {
         let name = text.trim();
         let malformed = |why: &str| Error::Endpoint(format!("the endpoint {text:?} {why}; write HOST:PORT"));
-        let address = match name.split_once("://") {
-            None => name,
-            Some(("http", address)) => address.strip_suffix('/').unwrap_or(address),
+        let (address, has_tls) = match name.split_once("://") {
+            None => (name, credentials.authority.is_some()),
+            Some(("http", _)) if credentials.authority.is_some() => {
+                return Err(malformed("asks for no TLS, although there is an authority to trust"));
+            }
+            Some((scheme @ ("http" | "https"), address)) => {
+                (address.strip_suffix('/').unwrap_or(address), scheme == "https")
+            }
             Some((scheme, _)) => return Err(malformed(&format!("has the unsupported scheme {scheme:?}"))),
         };
         if address.is_empty() {
@@ -49,17 +60,26 @@ impl Endpoint {
             }
             Some(_) => {}
         }
-        let uri: Uri = format!("http://{address}").parse().map_err(|_| malformed("has an invalid host"))?;
-        let transport = transport::Endpoint::from(uri)
+        let scheme = if has_tls { "https" } else { "http" };
+        let uri: Uri =
+            format!("{scheme}://{address}").parse().map_err(|_| malformed("has an invalid host"))?;
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let mut transport = transport::Endpoint::from(uri)
             .tcp_nodelay(true)
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES);
-        Ok(Self { name: name.to_owned(), transport })
+        if has_tls {
+            let secured = transport.tls_config(credentials.tls().domain_name(host));
+            transport = secured
+                .map_err(|error| Error::Invalid(format!("TLS cannot be set up: {}", root_cause(&error))))?;
+        }
+        Ok(Self { name: name.to_owned(), transport, bearer: credentials.bearer()? })
     }
 
     /// Makes a new connection, looking the host up again.
-    async fn connect(&self) -> Result<Channel, String> {
-        self.transport.connect().await.map_err(|error| root_cause(&error))
+    async fn connect(&self) -> Result<Wire, String> {
+        let channel = self.transport.connect().await.map_err(|error| root_cause(&error))?;
+        Ok(InterceptedService::new(channel, self.bearer.clone()))
     }
 
     pub(super) async fn dial(&self) -> Result<Stub, String> {
@@ -67,7 +87,7 @@ impl Endpoint {
     }
 
     /// The cache has a connection of its own, so that no renewal queues behind large values.
-    pub async fn dial_cache(&self) -> Result<CacheClient<Channel>, String> {
+    pub async fn dial_cache(&self) -> Result<CacheClient<Wire>, String> {
         Ok(CacheClient::new(self.connect().await?).max_decoding_message_size(usize::MAX))
     }
 }
@@ -97,7 +117,10 @@ mod tests {
             ("http://localhost:7400/", "http://localhost:7400/"),
             ("[::1]:7400", "http://[::1]:7400/"),
         ] {
-            assert_eq!(Endpoint::parse(text).unwrap().transport.uri().to_string(), uri);
+            assert_eq!(
+                Endpoint::parse(text, &Credentials::default()).unwrap().transport.uri().to_string(),
+                uri
+            );
         }
     }
 
@@ -113,9 +136,9 @@ mod tests {
             ("local host:7400", "invalid host"),
             ("localhost:1,localhost:2", "is a list"),
             ("localhost:7400/locks", "more than a host and a port"),
-            ("https://localhost:7400", "unsupported scheme \"https\""),
+            ("redis://localhost:7400", "unsupported scheme \"redis\""),
         ] {
-            let error = Endpoint::parse(text).err().unwrap().to_string();
+            let error = Endpoint::parse(text, &Credentials::default()).err().unwrap().to_string();
             assert!(error.contains(fault), "{text}: {error}");
         }
     }

@@ -1,6 +1,7 @@
 //! Gives the machine its clock, its stream and its timer, and lets callers wait on it.
 
 mod calls;
+mod credentials;
 mod driver;
 mod endpoint;
 mod shared;
@@ -9,7 +10,8 @@ use std::{ops::Deref, sync::Arc};
 
 pub(crate) use self::{
     calls::{best_status, probe},
-    endpoint::{Endpoint, Stub, cause},
+    credentials::Credentials,
+    endpoint::{Endpoint, Stub, Wire, cause},
     shared::{Shared, now},
 };
 use crate::machine::Machine;

@@ -6,10 +6,24 @@ use lockd_proto::{
     v1::{BeginGuardRequest, Filling, GuardKeys, GuardRequest, HeldClaim, Invalidation, Lookup, Place},
 };
 
-use super::{Error, Result, stamps::Proof};
+use super::{Cache, Error, Result, layout::place_of, stamps::Proof};
+use crate::access::Role;
 
 pub trait Check {
     fn check(&self) -> Result<()>;
+
+    /// Only of one that has passed.
+    fn namespace(&self) -> &str;
+}
+
+impl Cache {
+    /// Says what is wrong with the items, or why this handle's pass is not for them.
+    pub fn admit<T: Check>(&self, needed: Role, items: &[T]) -> Result<()> {
+        number("the number of items", Some(items.len() as u64), 0, MAX_BATCH as u64)?;
+        items
+            .iter()
+            .try_for_each(|item| Ok(item.check().map(|()| self.1.permit(needed, item.namespace()))??))
+    }
 }
 
 fn length(what: &str, bytes: usize, least: usize, most: usize) -> Result<()> {
@@ -47,6 +61,10 @@ fn claim(claim: &str) -> Result<()> {
 }
 
 impl Check for Lookup {
+    fn namespace(&self) -> &str {
+        &place_of(&self.place).namespace
+    }
+
     fn check(&self) -> Result<()> {
         place(self.place.as_ref())?;
         if !self.tags.is_empty() {
@@ -58,6 +76,10 @@ impl Check for Lookup {
 }
 
 impl Check for Filling {
+    fn namespace(&self) -> &str {
+        &place_of(&self.place).namespace
+    }
+
     fn check(&self) -> Result<()> {
         place(self.place.as_ref())?;
         claim(&self.claim)?;
@@ -73,6 +95,10 @@ impl Check for Filling {
 }
 
 impl Check for HeldClaim {
+    fn namespace(&self) -> &str {
+        &place_of(&self.place).namespace
+    }
+
     fn check(&self) -> Result<()> {
         place(self.place.as_ref())?;
         claim(&self.claim)?;
@@ -81,6 +107,10 @@ impl Check for HeldClaim {
 }
 
 impl Check for Invalidation {
+    fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
     fn check(&self) -> Result<()> {
         length("namespace", self.namespace.len(), 1, MAX_LABEL_BYTES)?;
         if self.keys.is_empty() && self.tags.is_empty() && !self.all {
@@ -93,27 +123,32 @@ impl Check for Invalidation {
 }
 
 impl Check for BeginGuardRequest {
+    fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
     fn check(&self) -> Result<()> {
         length("namespace", self.namespace.len(), 1, MAX_LABEL_BYTES)
     }
 }
 
 impl Check for GuardKeys {
+    fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
     fn check(&self) -> Result<()> {
         texts("key", &self.keys, MAX_BATCH, MAX_KEY_BYTES)
     }
 }
 
 impl Check for GuardRequest {
+    fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
     fn check(&self) -> Result<()> {
         length("namespace", self.namespace.len(), 1, MAX_LABEL_BYTES)?;
         [&self.add, &self.check].into_iter().try_for_each(|keys| texts("key", keys, MAX_BATCH, MAX_KEY_BYTES))
-    }
-}
-
-impl<T: Check> Check for [T] {
-    fn check(&self) -> Result<()> {
-        number("the number of items", Some(self.len() as u64), 0, MAX_BATCH as u64)?;
-        self.iter().try_for_each(T::check)
     }
 }

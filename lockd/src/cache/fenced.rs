@@ -5,6 +5,7 @@ use lockd_proto::{MAX_FENCED_BYTES, cache::MAX_KEY_BYTES};
 use redis::{Pipeline, Value};
 
 use super::{Cache, Error, Result};
+use crate::access::Role;
 
 fn check(key: &str, bytes: usize) -> Result<()> {
     if (1..=MAX_KEY_BYTES).contains(&key.len()) && bytes <= MAX_FENCED_BYTES {
@@ -19,6 +20,7 @@ impl Cache {
     /// Says whether it was written, as it is unless a greater token has written the key.
     pub async fn write_fenced(&self, key: &str, token: u64, value: &[u8]) -> Result<bool> {
         check(key, value.len())?;
+        self.1.permit(Role::Use, key)?;
         if token >= 1 << 53 {
             return Err(Error::Invalid("the token is not one that lockd gave".into()));
         }
@@ -39,6 +41,7 @@ impl Cache {
 
     pub async fn read_fenced(&self, key: &str) -> Result<Option<Bytes>> {
         check(key, 0)?;
+        self.1.permit(Role::Read, key)?;
         let reply =
             self.0.backend.run(Pipeline::new().cmd("GET").arg(self.0.layout.fenced(key))).await?.0.pop();
         Ok(if let Some(Value::BulkString(bytes)) = reply { Some(bytes.into()) } else { None })

@@ -10,11 +10,14 @@
 
 use std::{
     collections::HashMap,
+    slice,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
-use lockd_proto::v1::{GuardRequest, GuardStatus, Invalidation, Place, guard_status::State};
+use lockd_proto::v1::{
+    BeginGuardRequest, GuardRequest, GuardStatus, Invalidation, Place, guard_status::State,
+};
 use redis::{Pipeline, Value};
 use tokio::sync::OwnedMutexGuard;
 
@@ -23,6 +26,7 @@ use super::{
     backend::{self, GUARD, Run, bytes},
     filter::{self, Copy, Filter, HEAD, Head},
 };
+use crate::access::Role;
 
 /// For so long a build keeps the log from being folded, which would make it fail.
 const BUILD_SECONDS: u64 = 3600;
@@ -69,21 +73,22 @@ fn seal((id, len): ([u8; 8], u64)) -> u64 {
     u64::from_le_bytes(id) ^ len.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-impl Build {
-    pub fn new(
+impl Cache {
+    /// Goes on with a build that [`Self::begin_guard`] has given the ticket of.
+    pub fn build_guard(
+        &self,
         namespace: String,
         ticket: &str,
         capacity: u64,
         false_positive_rate: Option<f64>,
-    ) -> Result<Self> {
+    ) -> Result<Build> {
+        self.1.permit(Role::Use, &namespace)?;
         let start = const_hex::decode(ticket).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok());
         let start = start.and_then(|(start, check): (_, u64)| (check == seal(start)).then_some(start));
         let start = start.ok_or_else(|| Error::Invalid("the build is not one that lockd gave out".into()))?;
-        Ok(Self { namespace, start, filter: Filter::new(capacity, false_positive_rate.unwrap_or(0.01))? })
+        Ok(Build { namespace, start, filter: Filter::new(capacity, false_positive_rate.unwrap_or(0.01))? })
     }
-}
 
-impl Cache {
     fn slots(&self) -> std::sync::MutexGuard<'_, HashMap<String, Slot>> {
         self.0.guards.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -227,7 +232,9 @@ impl Cache {
     }
 
     /// Gives the ticket of a build, which must scan the database only after this.
-    pub async fn begin_guard(&self, namespace: &str) -> Result<String> {
+    pub async fn begin_guard(&self, request: BeginGuardRequest) -> Result<String> {
+        self.admit(Role::Use, slice::from_ref(&request))?;
+        let namespace = &*request.namespace;
         let (mut pipeline, (_, run)) = (Pipeline::new(), self.version_of(namespace).await?);
         let empty = filter::encode(run, State::Building, None);
         backend::call(&mut pipeline, &GUARD, &self.0.layout.guard(namespace)).arg((
@@ -255,10 +262,10 @@ impl Cache {
         self.guard(GuardRequest { namespace, ..GuardRequest::default() }).await
     }
 
-    pub async fn guard(
-        &self,
-        GuardRequest { namespace, add, check, remove }: GuardRequest,
-    ) -> Result<GuardStatus> {
+    pub async fn guard(&self, request: GuardRequest) -> Result<GuardStatus> {
+        let needed = if request.remove || !request.add.is_empty() { Role::Use } else { Role::Read };
+        self.admit(needed, slice::from_ref(&request))?;
+        let GuardRequest { namespace, add, check, remove } = request;
         if remove {
             self.0.backend.run(Pipeline::new().cmd("DEL").arg(self.0.layout.guard(&namespace))).await?;
             self.slots().remove(&namespace);

@@ -25,16 +25,23 @@ mod pacing;
 mod reading;
 mod record;
 mod stamps;
+mod tally;
 mod target;
 mod writing;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use self::{backend::Backend, feed::Feed, guards::Guards, layout::Layout};
 pub use self::{
-    checks::Check, feed::Notice, guards::Build, reading::Wait, record::CLAIM_MARK, target::Target,
+    checks::Check, feed::Notice, guards::Build, reading::Wait, record::CLAIM_MARK, tally::Tally,
+    target::Target,
 };
-use crate::locks::Locks;
+use crate::{
+    access::{Denial, Pass},
+    locks::Locks,
+};
 
 /// Why a call has failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -52,34 +59,49 @@ pub enum Error {
     Divided,
     #[error("the namespace was invalidated, or another build has ended, since this build began; begin again")]
     Overtaken,
+    #[error(transparent)]
+    Denied(#[from] Denial),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// The handle. Its methods take items that have passed [`Check`].
+/// The handle. Its methods refuse a whole call if any item is wrong, or is not for its pass.
 #[derive(Clone)]
-pub struct Cache(Arc<Parts>);
+pub struct Cache(Arc<Parts>, Arc<Pass>);
 
 struct Parts {
     backend: Backend,
     feed: Feed,
     guards: Guards,
     layout: Layout,
+    tally: Mutex<Tally>,
 }
 
 impl Cache {
+    pub fn with_pass(&self, pass: Arc<Pass>) -> Self {
+        Self(self.0.clone(), pass)
+    }
+
+    pub fn pass(&self) -> &Pass {
+        &self.1
+    }
+
     /// Also returns the work that keeps it connected, until it is dropped.
     pub fn new(
         target: Option<Target>,
         prefix: &str,
         locks: Locks,
     ) -> (Self, impl Future<Output = ()> + use<>) {
-        let cache = Self(Arc::new(Parts {
-            backend: Backend::default(),
-            feed: Feed::default(),
-            guards: Guards::default(),
-            layout: Layout::new(prefix),
-        }));
+        let cache = Self(
+            Arc::new(Parts {
+                backend: Backend::default(),
+                feed: Feed::default(),
+                guards: Guards::default(),
+                layout: Layout::new(prefix),
+                tally: Mutex::default(),
+            }),
+            Arc::new(Pass::unlimited()),
+        );
         let own = cache.clone();
         (cache, async move {
             match target {

@@ -15,7 +15,9 @@ use super::{
     layout::place_of,
     record::{Claim, Seen},
     stamps::Stamps,
+    tally::Timed,
 };
+use crate::access::Role;
 
 /// A key that changes between its read and its claim so often is answered as being loaded.
 const MOST_ROUNDS: usize = 8;
@@ -45,13 +47,17 @@ struct Search<'a> {
 
 impl Cache {
     pub async fn get(&self, lookups: &[Lookup]) -> Result<Vec<Entry>> {
+        self.admit(Role::Read, lookups)?;
         let mut searches: Vec<_> = lookups.iter().map(Search::new).collect();
-        self.read(&mut searches.iter_mut().collect::<Vec<_>>()).await?;
+        self.timed(Timed::Read, lookups.len(), self.read(&mut searches.iter_mut().collect::<Vec<_>>()))
+            .await?;
+        self.count_reads(searches.iter().map(|search| &search.entry));
         Ok(searches.into_iter().map(|search| search.entry).collect())
     }
 
     /// It waits for nothing, but says how to wait for each key that has `wait_ms` and is being loaded by another.
     pub async fn claim(&self, lookups: &[Lookup]) -> Result<Vec<(Entry, Option<Wait>)>> {
+        self.admit(Role::Use, lookups)?;
         let (since, began) = (self.0.feed.position(), Instant::now());
         let answer = |Search { lookup, entry, rival_ms, .. }| {
             let wait = || Wait {
@@ -62,7 +68,9 @@ impl Cache {
             let wait = (entry.state() == State::Loading && lookup.wait_ms > 0).then(wait);
             (entry, wait)
         };
-        Ok(self.search(lookups).await?.into_iter().map(answer).collect())
+        let searches = self.timed(Timed::Read, lookups.len(), self.search(lookups)).await?;
+        self.count_reads(searches.iter().map(|search| &search.entry));
+        Ok(searches.into_iter().map(answer).collect())
     }
 
     /// Gives the lookup back, with what is left of its `wait_ms`, when it is time to claim again.

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use lockd_store::{
+    Credentials,
     cluster::Listed,
     failover::Address,
     proxy::{Login, Seeds},
@@ -12,6 +13,8 @@ use redis::{
     AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates,
     io::tcp::TcpSettings,
 };
+
+use crate::access::credentials::Access;
 
 const SENTINEL_PATIENCE: Duration = Duration::from_millis(500);
 const ASK_EVERY: Duration = Duration::from_millis(250);
@@ -114,16 +117,23 @@ impl Target {
     }
 
     /// The node's own store, or whichever of its peers' stores is the primary.
-    pub fn embedded(own: &str, peers: Option<Observer>) -> Result<Self, String> {
-        Ok(Self {
-            info: connection(&format!("redis://{own}"))?,
-            place: peers.map_or(Place::Fixed, Place::Embedded),
-            is_embedded: true,
-        })
+    pub fn embedded(own: &str, peers: Option<Observer>, access: &Access) -> Result<Self, String> {
+        let Credentials { secret, tls } = &access.between_nodes;
+        let url = format!("{}://{own}", if tls.is_some() { "rediss" } else { "redis" });
+        let Self { info, .. } =
+            Self::parse(&url, Some(&**secret).filter(|it| !it.is_empty()), access.authority.clone())?;
+        Ok(Self { info, place: peers.map_or(Place::Fixed, Place::Embedded), is_embedded: true })
     }
 
     pub(super) async fn primaries(&self) -> Result<Primaries, String> {
-        let at = |host, port| self.info.clone().set_addr(ConnectionAddr::Tcp(host, port));
+        let at = |host, port| {
+            self.info.clone().set_addr(match self.info.addr().clone() {
+                ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
+                    ConnectionAddr::TcpTls { host, port, insecure, tls_params }
+                }
+                _ => ConnectionAddr::Tcp(host, port),
+            })
+        };
         let (host, port) = match &self.place {
             Place::Fixed => return Ok(Primaries { nodes: vec![self.info.clone()], cluster: None }),
             Place::Cluster(seeds) => {

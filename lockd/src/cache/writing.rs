@@ -14,7 +14,9 @@ use super::{
     layout::place_of,
     record::{Seen, Stored},
     stamps::{Proof, STAMP_TTL_MS, Stamps},
+    tally::Timed,
 };
+use crate::access::Role;
 
 const DEFAULT_JITTER_PERCENT: u32 = 10;
 /// A claim whose entry others change so often in a row counts as lost.
@@ -91,6 +93,7 @@ impl<'a> Use<'a> {
 
 impl Cache {
     pub async fn fill(&self, fillings: &[Filling]) -> Result<Vec<Outcome>> {
+        self.admit(Role::Use, fillings)?;
         self.check_found(fillings.iter().filter(|filling| !filling.absent).map(|it| place_of(&it.place)));
         let uses = fillings.iter().map(|filling| {
             let longest = filling.absent.then(|| filling.absent_ttl_ms.unwrap_or(DEFAULT_ABSENT_TTL_MS));
@@ -98,10 +101,11 @@ impl Cache {
             let fresh_ms = jittered(ttl_ms, filling.jitter_percent.unwrap_or(DEFAULT_JITTER_PERCENT));
             Use::new(&filling.place, &filling.claim, Change::Fill { filling, fresh_ms })
         });
-        self.use_claims(uses.collect()).await
+        self.timed(Timed::Fill, fillings.len(), self.use_claims(uses.collect())).await
     }
 
     pub async fn extend(&self, claims: &[HeldClaim]) -> Result<Vec<Outcome>> {
+        self.admit(Role::Use, claims)?;
         let change =
             |held: &HeldClaim| Change::Extend { ttl_ms: held.claim_ttl_ms.unwrap_or(DEFAULT_CLAIM_TTL_MS) };
         self.use_claims(claims.iter().map(|held| Use::new(&held.place, &held.claim, change(held))).collect())
@@ -109,6 +113,7 @@ impl Cache {
     }
 
     pub async fn abandon(&self, claims: &[HeldClaim]) -> Result<Vec<Outcome>> {
+        self.admit(Role::Use, claims)?;
         self.use_claims(
             claims.iter().map(|held| Use::new(&held.place, &held.claim, Change::Abandon)).collect(),
         )
@@ -184,7 +189,8 @@ impl Cache {
     }
 
     pub async fn invalidate(&self, invalidations: Vec<Invalidation>) -> Result<()> {
-        self.invalidate_on(None, invalidations).await
+        self.admit(Role::Use, &invalidations)?;
+        self.timed(Timed::Invalidate, invalidations.len(), self.invalidate_on(None, invalidations)).await
     }
 
     /// With a link, it is tried only once, and only there.

@@ -10,6 +10,7 @@ pub(super) const UNAVAILABLE: u8 = 69;
 const SYSTEM: u8 = 71;
 const BUSY: u8 = 75;
 pub(super) const LOST: u8 = 76;
+const DENIED: u8 = 77;
 pub(super) const WRONG_SET_UP: u8 = 78;
 
 /// A message for the user and an exit status for scripts.
@@ -32,6 +33,7 @@ impl From<Error> for Failure {
             Error::Held { .. } => BUSY,
             Error::Lost | Error::Revoked => LOST,
             Error::Invalid(_) | Error::Endpoint(_) | Error::MixedDeployments { .. } => USAGE,
+            Error::Denied(_) => DENIED,
             _ => UNAVAILABLE,
         };
         Self { status, message: error.to_string() }

@@ -10,7 +10,7 @@ use super::{
     logging,
 };
 use crate::{
-    config::{Address, Level},
+    config::{Address, Level, LogFormat},
     follow::{Config, Follower, WrongSetUp},
 };
 
@@ -25,6 +25,9 @@ pub(super) struct Args {
     /// The least severe messages to log
     #[arg(long, env = "LOCKD_LOG", value_name = "LEVEL", ignore_case = true, default_value = "info")]
     log: Level,
+    /// How to write the log
+    #[arg(long, env = "LOCKD_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
     #[command(flatten)]
     endpoints: Endpoints,
 }
@@ -33,7 +36,7 @@ pub(super) async fn main(args: Args) -> Result<u8, Failure> {
     let failure = |status, cause: anyhow::Error| Failure { status, message: format!("{cause:#}") };
     let mut config = Config::read(&args.config).map_err(|cause| failure(WRONG_SET_UP, cause))?;
     config.metrics_listen = args.metrics_listen.or(config.metrics_listen);
-    logging::start(args.log);
+    logging::start(args.log, args.log_format);
     let listen = |kind| signal(kind).map_err(|cause| Failure::system("listen for signals", cause));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let client = args.endpoints.connect().await?;

@@ -3,11 +3,11 @@
 use std::io::{self, IsTerminal};
 
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::config::Level;
+use crate::config::{Level, LogFormat};
 
-pub fn start(level: Level) {
+pub fn start(level: Level, format: LogFormat) {
     let level = match level {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,
@@ -18,9 +18,13 @@ pub fn start(level: Level) {
     let filter = Targets::new().with_target("lockd", level).with_default(level.min(LevelFilter::WARN));
     // openraft logs every call to a sentinel that is down.
     let filter = filter.with_target("openraft", LevelFilter::OFF);
-    let format = tracing_subscriber::fmt::layer()
+    let lines = tracing_subscriber::fmt::layer()
         .log_internal_errors(false)
         .with_target(false)
         .with_writer(io::stderr);
-    tracing_subscriber::registry().with(format.with_ansi(io::stderr().is_terminal())).with(filter).init();
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter).init();
 }

@@ -1,5 +1,6 @@
 //! The `lockd` command line.
 
+mod credentials;
 mod endpoints;
 mod exit;
 mod follow;
@@ -14,7 +15,8 @@ mod watch;
 
 use std::{ffi::OsString, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use self::{
     exit::run_to_end,
@@ -47,6 +49,10 @@ enum Command {
     Revoke(revoke::Args),
     /// Shows whether locks can be granted, and the state of each voter
     Status(status::Args),
+    /// Makes a deployment's secret, tokens and certificate
+    Credentials(credentials::Args),
+    /// Prints a script that has a shell complete this command
+    Completions { shell: Shell },
     #[command(name = guardian::SUBCOMMAND, hide = true)]
     Guardian,
     #[command(name = launcher::SUBCOMMAND, hide = true)]
@@ -66,7 +72,21 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Watch(args) => run_to_end(watch::main(args)),
         Command::Revoke(args) => run_to_end(revoke::main(args)),
         Command::Status(args) => run_to_end(status::main(args)),
+        Command::Credentials(args) => run_to_end(credentials::main(args)),
+        Command::Completions { shell } => {
+            run_to_end(async { output::print(&completions(shell)).map(|()| 0) })
+        }
         Command::Guardian => guardian::main(),
         Command::Launcher(args) => launcher::main(args),
     }
+}
+
+fn completions(shell: Shell) -> String {
+    let (all, mut script) = (Cli::command(), Vec::new());
+    // The generators would offer the hidden subcommands too.
+    let shown = all.get_subcommands().filter(|subcommand| !subcommand.is_hide_set());
+    let mut command =
+        clap::Command::new("lockd").version(env!("CARGO_PKG_VERSION")).subcommands(shown.cloned());
+    clap_complete::generate(shell, &mut command, "lockd", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }

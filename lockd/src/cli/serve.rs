@@ -16,7 +16,7 @@ use crate::{
 pub fn run(settings: Settings) -> anyhow::Result<ExitCode> {
     let settings = settings.with_file()?;
     let config = Config::new(&settings)?;
-    logging::start(settings.log.unwrap_or(Level::Info));
+    logging::start(settings.log.unwrap_or(Level::Info), settings.log_format.unwrap_or_default());
     lockd_store::prepare_process();
 
     let half_the_cores = || thread::available_parallelism().map_or(1, |cores| cores.get() / 2);

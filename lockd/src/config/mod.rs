@@ -2,23 +2,21 @@
 
 mod address;
 pub mod files;
+mod limits;
 mod settings;
 
-use std::{net::SocketAddr, num::NonZeroUsize, time::Duration};
+use std::{net::SocketAddr, num::NonZeroUsize};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use lockd_proto::MAX_WAIT_MS;
 use lockd_store::sentinel::{self, SentinelConfig};
 
 pub use self::address::Address;
 use self::address::{HTTP_OFFSET, Peer, RESP_OFFSET, SENTINEL_OFFSET};
-pub use self::settings::{Level, Settings};
-use crate::cache::Target;
-
-/// So many plain gRPC calls, and as many HTTP requests, may be under way on one node.
-pub const MOST_REQUESTS: usize = 1 << 16;
-/// No request is under way for longer: the longest wait, and a margin.
-pub const LONGEST_REQUEST: Duration = Duration::from_millis(MAX_WAIT_MS + 60_000);
+pub use self::{
+    limits::{LONGEST_REQUEST, Limits, MOST_REQUESTS},
+    settings::{Level, LogFormat, Settings},
+};
+use crate::{access::credentials::Access, cache::Target};
 
 pub struct Config {
     pub grpc: SocketAddr,
@@ -34,6 +32,10 @@ pub struct Config {
     /// The cache's store, unless it is the embedded one.
     pub cache: Option<Target>,
     pub cache_prefix: String,
+    pub access: Access,
+    /// With TLS, the name by which this node dials its own store, since the certificate may have no other.
+    pub own_host: Option<String>,
+    pub limits: Limits,
 }
 
 impl Config {
@@ -41,6 +43,9 @@ impl Config {
         let listen = settings.listen.clone().unwrap_or(Address { host: "127.0.0.1".into(), port: 7400 });
         let apart = |set: &Option<Address>, offset| set.clone().map_or_else(|| listen.offset(offset), Ok);
         let http = apart(&settings.http_listen, HTTP_OFFSET).map_err(|cause| anyhow!(cause))?;
+        let access = settings.credentials.as_deref().map(Access::read).transpose()?;
+        let is_open = access.is_none();
+        let (access, resolve) = (access.unwrap_or_default(), |address: &Address| resolve(address, is_open));
         let grpc = resolve(&listen)?;
         let voters = match (&settings.peers, &settings.voters) {
             (Some(_), Some(_)) => bail!("--peers and --voters exclude each other: peers embed their voters"),
@@ -70,6 +75,7 @@ impl Config {
                 settings.cache_memory_mib.map_or(1024, NonZeroUsize::get).saturating_mul(1 << 20),
                 crate::cache::CLAIM_MARK,
             );
+            store.secure(&access.between_nodes);
             if let Some(peers) = &settings.peers {
                 store.join_peers((&peers.0[own].resp).into());
             }
@@ -80,12 +86,10 @@ impl Config {
                     store: (&peer.resp).into(),
                     sentinel: (&peer.sentinel).into(),
                 };
-                anyhow::Ok(SentinelConfig::embedded(
-                    resolve(&listen)?,
-                    dir,
-                    peers.iter().map(peer).collect(),
-                    own,
-                ))
+                let mut sentinel =
+                    SentinelConfig::embedded(resolve(&listen)?, dir, peers.iter().map(peer).collect(), own);
+                sentinel.secure(&access.between_nodes);
+                anyhow::Ok(sentinel)
             };
             let sentinel = settings.peers.as_ref().map(|peers| &peers.0[..]).map(embed).transpose()?;
             (Some(store), sentinel)
@@ -96,7 +100,28 @@ impl Config {
             [&listen, &http].into_iter().chain(&settings.advertise).map(|own| own.host.clone()).collect();
         let (cache, cache_prefix) =
             (cache(settings)?, settings.cache_prefix.clone().unwrap_or_else(|| "lockd:".into()));
-        Ok(Self { grpc, http: resolve(&http)?, host_names, store, sentinel, voters, cache, cache_prefix })
+        let own = settings
+            .peers
+            .as_ref()
+            .zip(voters.iter().position(Option::is_none))
+            .map(|(peers, own)| &peers.0[own].grpc);
+        let own =
+            own.or(settings.advertise.as_ref()).or(Some(&listen).filter(|_| !grpc.ip().is_unspecified()));
+        let own_host = own.filter(|_| access.between_nodes.tls.is_some()).map(|own| own.host.clone());
+        let (http, limits) = (resolve(&http)?, Limits::new(settings));
+        Ok(Self {
+            grpc,
+            http,
+            host_names,
+            store,
+            sentinel,
+            voters,
+            cache,
+            cache_prefix,
+            access,
+            own_host,
+            limits,
+        })
     }
 }
 
@@ -113,10 +138,19 @@ fn cache(settings: &Settings) -> anyhow::Result<Option<Target>> {
         .map_err(|cause| anyhow!("--cache is wrong: {cause}"))
 }
 
-/// Prefers IPv4, which is what `localhost` means to most clients.
-fn resolve(address: &Address) -> anyhow::Result<SocketAddr> {
+/// Finds where to listen. It prefers IPv4, which is what `localhost` means to most clients.
+fn resolve(address: &Address, is_open: bool) -> anyhow::Result<SocketAddr> {
     let found = address.resolve().with_context(|| format!("cannot look up {address}"))?;
-    found.into_iter().min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{address} has no IP address"))
+    let found = found
+        .into_iter()
+        .min_by_key(SocketAddr::is_ipv6)
+        .with_context(|| format!("{address} has no IP address"))?;
+    ensure!(
+        !is_open || found.ip().to_canonical().is_loopback(),
+        "{address} is beyond loopback, where anybody could take locks and read keys, so it needs credentials. Make them \
+         once with `lockd credentials DIR --hosts HOST,...`, and start every node with `--credentials DIR`"
+    );
+    Ok(found)
 }
 
 fn check_list(flag: &str, list: &[&Address]) -> anyhow::Result<()> {

@@ -1,6 +1,9 @@
 //! What users set, by flag, variable or file, in that order of precedence.
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+};
 
 use serde::Deserialize;
 
@@ -25,6 +28,10 @@ pub struct Settings {
     /// Which of the peers this node is, when --listen does not say
     #[arg(long, env = "LOCKD_ADVERTISE", value_name = "HOST:PORT")]
     pub advertise: Option<Address>,
+
+    /// The directory that `lockd credentials` has made. Without it, a node listens only on loopback
+    #[arg(long, env = "LOCKD_CREDENTIALS", value_name = "DIR")]
+    pub credentials: Option<PathBuf>,
 
     /// Use these 1, 3 or 5 lockd-store nodes as voters, and embed none
     #[arg(long, env = "LOCKD_VOTERS", value_name = "HOST:PORT,...")]
@@ -55,6 +62,26 @@ pub struct Settings {
     #[serde(alias = "cache_memory_mib")]
     pub cache_memory_mib: Option<NonZeroUsize>,
 
+    /// How many gRPC and HTTP connections may be open [default: 32768, or half the limit on descriptors]
+    #[arg(long, env = "LOCKD_MAX_CONNECTIONS", value_name = "N")]
+    #[serde(alias = "max_connections")]
+    pub max_connections: Option<NonZeroU32>,
+
+    /// How many streams may be open [default: 65536]
+    #[arg(long, env = "LOCKD_MAX_STREAMS", value_name = "N")]
+    #[serde(alias = "max_streams")]
+    pub max_streams: Option<NonZeroU32>,
+
+    /// How many acquires may wait on this node [default: 1048576]
+    #[arg(long, env = "LOCKD_MAX_WAITERS", value_name = "N")]
+    #[serde(alias = "max_waiters")]
+    pub max_waiters: Option<NonZeroU32>,
+
+    /// How many names one owner may hold [default: 4194304]
+    #[arg(long, env = "LOCKD_MAX_LEASES_PER_CLIENT", value_name = "N")]
+    #[serde(alias = "max_leases_per_client")]
+    pub max_leases_per_client: Option<NonZeroU32>,
+
     /// Sets the HTTP address apart
     #[arg(long, env = "LOCKD_HTTP_LISTEN", value_name = "HOST:PORT")]
     #[serde(alias = "http_listen")]
@@ -78,6 +105,11 @@ pub struct Settings {
     #[arg(long, env = "LOCKD_LOG", value_name = "LEVEL", ignore_case = true)]
     pub log: Option<Level>,
 
+    /// How to write the log [default: text]
+    #[arg(long, env = "LOCKD_LOG_FORMAT", value_name = "FORMAT")]
+    #[serde(alias = "log_format")]
+    pub log_format: Option<LogFormat>,
+
     /// A TOML file whose keys are the names of these flags
     #[arg(long, env = "LOCKD_CONFIG", value_name = "FILE")]
     #[serde(skip)]
@@ -91,6 +123,15 @@ pub enum Level {
     Warn,
     Info,
     Debug,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    /// One object a line
+    Json,
 }
 
 impl TryFrom<String> for Level {
@@ -123,6 +164,12 @@ impl Settings {
             sentinel_listen: self.sentinel_listen.or(file.sentinel_listen),
             threads: self.threads.or(file.threads),
             log: self.log.or(file.log),
+            log_format: self.log_format.or(file.log_format),
+            credentials: self.credentials.or(file.credentials),
+            max_connections: self.max_connections.or(file.max_connections),
+            max_streams: self.max_streams.or(file.max_streams),
+            max_waiters: self.max_waiters.or(file.max_waiters),
+            max_leases_per_client: self.max_leases_per_client.or(file.max_leases_per_client),
             config: None,
         })
     }

@@ -1,38 +1,56 @@
 //! The `Locks` service: plain calls and streams.
 
 use futures_util::{
-    StreamExt, TryStreamExt,
+    Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use lockd_proto::{
     MAX_BATCH,
     v1::{self, acquire_reply, hold_request, locks_server, release_reply, renew_reply},
 };
-use lockd_store::sentinel::Observer;
 use tonic::{Request, Response, Result, Status, Streaming};
 
 use super::messages;
 use crate::{
     cache::Cache,
+    gateway::{Gateway, Welcome},
     locks::{Call, Error, Holding, Locks, Outcome, Session, Word},
 };
 
-pub struct Service(pub Locks, pub Option<Observer>, pub Cache);
+pub struct Service(pub Gateway);
+
+impl Service {
+    fn locks<T>(&self, request: &Request<T>) -> Result<Locks> {
+        Ok(self.0.locks(Welcome::of(request.extensions())?))
+    }
+
+    fn cache<T>(&self, request: &Request<T>) -> Result<Cache> {
+        Ok(self.0.cache(Welcome::of(request.extensions())?))
+    }
+
+    fn stream<T>(
+        &self,
+        replies: impl Stream<Item = Result<T>> + Send + 'static,
+    ) -> Result<Response<BoxStream<'static, Result<T>>>> {
+        Ok(Response::new(self.0.admit(replies)?.boxed()))
+    }
+}
 
 #[tonic::async_trait]
 impl locks_server::Locks for Service {
     async fn acquire(&self, request: Request<v1::AcquireRequest>) -> Result<Response<v1::AcquireReply>> {
-        let outcome = match self.0.call(Call::Acquire(messages::acquire(request.get_ref())?)).await? {
-            Outcome::Granted(grant) => acquire_reply::Outcome::Granted(grant.into()),
-            Outcome::Held(holders) => acquire_reply::Outcome::Held(messages::held(holders)),
-            other => other.unexpected(),
-        };
+        let outcome =
+            match self.locks(&request)?.call(Call::Acquire(messages::acquire(request.get_ref())?)).await? {
+                Outcome::Granted(grant) => acquire_reply::Outcome::Granted(grant.into()),
+                Outcome::Held(holders) => acquire_reply::Outcome::Held(messages::held(holders)),
+                other => other.unexpected(),
+            };
         Ok(Response::new(v1::AcquireReply { outcome: Some(outcome) }))
     }
 
     async fn renew(&self, request: Request<v1::RenewRequest>) -> Result<Response<v1::RenewReply>> {
         let v1::RenewRequest { name, also, lease } = request.get_ref();
-        let outcome = match self.0.call(Call::renew(name, also, lease)?).await? {
+        let outcome = match self.locks(&request)?.call(Call::renew(name, also, lease)?).await? {
             Outcome::Renewed { valid } => renew_reply::Outcome::Renewed(messages::renewed(valid)),
             Outcome::Lost { is_revoked } => renew_reply::Outcome::Lost(v1::Lost { revoked: is_revoked }),
             other => other.unexpected(),
@@ -42,7 +60,7 @@ impl locks_server::Locks for Service {
 
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> Result<Response<v1::ReleaseReply>> {
         let v1::ReleaseRequest { name, also, lease } = request.get_ref();
-        let outcome = match self.0.call(Call::release(name, also, lease)?).await? {
+        let outcome = match self.locks(&request)?.call(Call::release(name, also, lease)?).await? {
             Outcome::Released => release_reply::Outcome::Released(v1::Released {}),
             Outcome::Lost { .. } => release_reply::Outcome::Lost(v1::Lost::default()),
             other => other.unexpected(),
@@ -51,19 +69,19 @@ impl locks_server::Locks for Service {
     }
 
     async fn inspect(&self, request: Request<v1::InspectRequest>) -> Result<Response<v1::Lock>> {
-        Ok(Response::new((&self.0.inspect(&request.get_ref().name).await?).into()))
+        Ok(Response::new((&self.locks(&request)?.inspect(&request.get_ref().name).await?).into()))
     }
 
     type WatchStream = BoxStream<'static, Result<v1::Lock>>;
 
     async fn watch(&self, request: Request<v1::InspectRequest>) -> Result<Response<Self::WatchStream>> {
-        Ok(Response::new(self.0.watch(&request.get_ref().name)?.map(|lock| Ok((&*lock?).into())).boxed()))
+        self.stream(self.locks(&request)?.watch(&request.get_ref().name)?.map(|lock| Ok((&*lock?).into())))
     }
 
     type HoldStream = BoxStream<'static, Result<v1::HoldReply>>;
 
     async fn hold(&self, request: Request<Streaming<v1::HoldRequest>>) -> Result<Response<Self::HoldStream>> {
-        let (locks, mut requests) = (self.0.clone(), request.into_inner());
+        let (locks, mut requests) = (self.locks(&request)?, request.into_inner());
         // The first message is read in the stream: some clients send nothing until they have the headers.
         let told = stream::once(async move {
             let Some(hold_request::Word::Acquire(first)) = requests.message().await?.and_then(|it| it.word)
@@ -78,18 +96,18 @@ impl locks_server::Locks for Service {
             let holding = Holding::new(locks, messages::acquire(&first)?, words);
             Ok(stream::try_unfold(holding, async |mut it| Ok(it.next().await?.map(|told| (told.into(), it)))))
         });
-        Ok(Response::new(told.try_flatten().boxed()))
+        self.stream(told.try_flatten())
     }
 
     async fn revoke(&self, request: Request<v1::RevokeRequest>) -> Result<Response<v1::RevokeReply>> {
         let v1::RevokeRequest { name, now, token, by } = request.get_ref();
-        let holders = self.0.revoke(name, *now, *token, by, request.remote_addr()).await?;
+        let holders = self.locks(&request)?.revoke(name, *now, *token, by).await?;
         Ok(Response::new(v1::RevokeReply { holders: messages::held(holders).holders }))
     }
 
     async fn check(&self, request: Request<v1::CheckRequest>) -> Result<Response<v1::CheckReply>> {
         let v1::CheckRequest { name, token } = request.get_ref();
-        Ok(Response::new(v1::CheckReply { current: self.0.is_current(name, *token).await? }))
+        Ok(Response::new(v1::CheckReply { current: self.locks(&request)?.is_current(name, *token).await? }))
     }
 
     async fn campaign(&self, request: Request<v1::CampaignRequest>) -> Result<Response<v1::AcquireReply>> {
@@ -111,9 +129,9 @@ impl locks_server::Locks for Service {
     type ObserveStream = BoxStream<'static, Result<v1::Leadership>>;
 
     async fn observe(&self, request: Request<v1::InspectRequest>) -> Result<Response<Self::ObserveStream>> {
-        Ok(Response::new(
-            self.0.observe(&request.get_ref().name)?.map(|it| Ok(messages::leadership(it?))).boxed(),
-        ))
+        self.stream(
+            self.locks(&request)?.observe(&request.get_ref().name)?.map(|it| Ok(messages::leadership(it?))),
+        )
     }
 
     async fn write_fenced(
@@ -121,40 +139,43 @@ impl locks_server::Locks for Service {
         request: Request<v1::WriteFencedRequest>,
     ) -> Result<Response<v1::WriteFencedReply>> {
         let v1::WriteFencedRequest { key, token, value } = request.get_ref();
-        Ok(Response::new(v1::WriteFencedReply { stale: !self.2.write_fenced(key, *token, value).await? }))
+        Ok(Response::new(v1::WriteFencedReply {
+            stale: !self.cache(&request)?.write_fenced(key, *token, value).await?,
+        }))
     }
 
     async fn read_fenced(
         &self,
         request: Request<v1::ReadFencedRequest>,
     ) -> Result<Response<v1::ReadFencedReply>> {
-        Ok(Response::new(v1::ReadFencedReply { value: self.2.read_fenced(&request.get_ref().key).await? }))
+        Ok(Response::new(v1::ReadFencedReply {
+            value: self.cache(&request)?.read_fenced(&request.get_ref().key).await?,
+        }))
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Result<Response<v1::ListReply>> {
         let v1::ListRequest { prefix, cursor } = request.get_ref();
-        match self.0.call(Call::list(prefix, cursor)?).await? {
+        match self.locks(&request)?.call(Call::list(prefix, cursor)?).await? {
             Outcome::Listing(listing) => Ok(Response::new((*listing).into())),
             other => other.unexpected(),
         }
     }
 
     async fn status(&self, _: Request<v1::StatusRequest>) -> Result<Response<v1::StatusReply>> {
-        let stores = self.1.as_ref().map(Observer::nodes).unwrap_or_default();
-        Ok(Response::new(messages::status(&self.0.health().borrow(), &stores)))
+        Ok(Response::new(messages::status(&self.0.health().borrow(), &self.0.stores())))
     }
 
     type BatchStream = BoxStream<'static, Result<v1::Replies>>;
 
     async fn batch(&self, request: Request<Streaming<v1::Requests>>) -> Result<Response<Self::BatchStream>> {
-        let (session, deployment) = self.0.open()?;
+        let (session, deployment) = self.locks(&request)?.open()?;
         let first = v1::Replies { deployment: deployment.to_string(), ..v1::Replies::default() };
         let rest =
             stream::try_unfold((session, Some(request.into_inner())), async |(mut session, mut requests)| {
                 let replies = exchange(&mut session, &mut requests).await?;
                 Ok(replies.map(|replies| (replies, (session, requests))))
             });
-        Ok(Response::new(stream::iter([Ok(first)]).chain(rest).boxed()))
+        self.stream(stream::iter([Ok(first)]).chain(rest))
     }
 }
 
@@ -176,9 +197,7 @@ async fn exchange(
                 return Err(Status::from(Error::Limit(cause)));
             }
             Some(batch) => {
-                session
-                    .send(batch.iter().map(|request| (request.id, messages::call(request))).collect())
-                    .await
+                session.send(batch.iter().map(|request| (request.id, messages::call(request)))).await
             }
             None => {
                 *requests = None;

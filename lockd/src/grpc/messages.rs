@@ -12,6 +12,7 @@ use lockd_store::sentinel::{NodeState, Role};
 use lockd_store::voter::{Mode, Standing};
 use tonic::{Code, Status};
 
+use crate::access::Denial;
 use crate::locks::{
     Acquire, Call, Delivery, Error, Grant, Health, Holder, Listing, Lock, Outcome, Terms, Told, VoterHealth,
     cursor_text, lease_text, millis,
@@ -93,6 +94,8 @@ fn code(error: &Error) -> Code {
         Error::Invalid(_) => Code::InvalidArgument,
         Error::NoQuorum(_) | Error::Stopping => Code::Unavailable,
         Error::Limit(_) => Code::ResourceExhausted,
+        Error::Denied(Denial::Unknown(_)) => Code::Unauthenticated,
+        Error::Denied(Denial::Forbidden(_)) => Code::PermissionDenied,
     }
 }
 

@@ -4,46 +4,47 @@ mod cache;
 mod locks;
 pub mod messages;
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
+use futures_util::stream;
 use lockd_proto::{
     DESCRIPTORS, WINDOW_BYTES,
     cache::MAX_REQUEST_BYTES,
     v1::{cache_server::CacheServer, locks_server::LocksServer},
 };
-use lockd_store::sentinel::Observer;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::{Server, server::TcpIncoming};
+use tonic::{
+    Request, Status,
+    service::interceptor::InterceptedService,
+    transport::{Server, server::Connected},
+};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
 
 use self::locks::Service;
 use crate::{
-    cache::Cache,
     config::{LONGEST_REQUEST, MOST_REQUESTS},
-    locks::Locks,
+    gateway::{Connection, Gateway, Listener, Peer, Reception, Welcome},
 };
 
 /// A client that vanishes is noticed within twice this, and its waiters leave their queues.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
 /// Serves until `stop` is cancelled and the calls under way are answered.
-pub async fn serve(
-    listener: TcpListener,
-    locks: Locks,
-    cache: Cache,
-    stores: Option<Observer>,
-    stop: CancellationToken,
-) -> anyhow::Result<()> {
+pub async fn serve(listener: Listener, gateway: Gateway, stop: CancellationToken) -> anyhow::Result<()> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    // Shedding is outermost, so that a call past the limit is refused and does not queue for a place.
-    let limits = ServiceBuilder::new().load_shed().layer(GlobalConcurrencyLimitLayer::new(MOST_REQUESTS));
+    // A call past the limit is refused, and does not queue for a place.
+    let layers = ServiceBuilder::new()
+        .layer_fn(|inner| Reception::new(inner, &gateway))
+        .load_shed()
+        .layer(GlobalConcurrencyLimitLayer::new(MOST_REQUESTS));
+    let cache = CacheServer::new(cache::Service(gateway.clone(), stop.clone()));
+    let connections = stream::unfold(listener, async |mut it| Some((io::Result::Ok(it.next().await), it)));
     let server = Server::builder()
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
@@ -52,26 +53,37 @@ pub async fn serve(
         .http2_keepalive_interval(Some(KEEPALIVE))
         .http2_keepalive_timeout(Some(KEEPALIVE))
         .timeout(LONGEST_REQUEST)
-        .layer(limits)
-        .add_service(LocksServer::new(Service(locks.clone(), stores, cache.clone())))
-        .add_service(
-            CacheServer::new(cache::Service(cache, stop.clone()))
-                .max_decoding_message_size(MAX_REQUEST_BYTES),
-        )
+        .layer(layers)
+        .add_service(LocksServer::with_interceptor(Service(gateway.clone()), turn_away))
+        .add_service(InterceptedService::new(cache.max_decoding_message_size(MAX_REQUEST_BYTES), turn_away))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stop.cancelled());
+        .serve_with_incoming_shutdown(connections, stop.cancelled());
     tokio::select! {
         biased;
-        () = report_health(&locks, &reporter) => Ok(()),
+        () = report_health(&gateway, &reporter) => Ok(()),
         served = server => Ok(served?),
     }
 }
 
+impl Connected for Connection {
+    type ConnectInfo = Peer;
+
+    fn connect_info(&self) -> Peer {
+        self.peer
+    }
+}
+
+/// A stranger's message is not even read.
+fn turn_away(request: Request<()>) -> Result<Request<()>, Status> {
+    Welcome::of(request.extensions())?;
+    Ok(request)
+}
+
 /// Never returns.
-async fn report_health(locks: &Locks, reporter: &HealthReporter) {
-    let mut health = locks.health();
+async fn report_health(gateway: &Gateway, reporter: &HealthReporter) {
+    let mut health = gateway.health();
     let mut ready = false;
     loop {
         let status = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };

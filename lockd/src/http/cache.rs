@@ -2,7 +2,7 @@
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, State},
+    extract::DefaultBodyLimit,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -16,9 +16,12 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Refusal,
-    input::{Body, Named, Query, Raw},
+    input::{As, Body, Named, Query, Raw},
 };
-use crate::cache::{Cache, Check, Error};
+use crate::{
+    cache::{Cache, Error},
+    gateway::Gateway,
+};
 
 type Path = Named<(String, String)>;
 
@@ -27,7 +30,7 @@ type Path = Named<(String, String)>;
 #[serde(deny_unknown_fields)]
 pub struct NoQuery {}
 
-pub fn routes() -> Router<Cache> {
+pub fn routes() -> Router<Gateway> {
     let entry = get(read).put(fill).delete(invalidate_key).layer(DefaultBodyLimit::max(MAX_VALUE_BYTES));
     Router::new()
         .route("/v1/cache/{namespace}", post(invalidate))
@@ -43,6 +46,7 @@ impl From<Error> for Refusal {
             Error::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid"),
             Error::Unavailable(_) | Error::Divided => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             Error::Overtaken => (StatusCode::CONFLICT, "build_lost"),
+            Error::Denied(denial) => return crate::locks::Error::Denied(denial).into(),
             Error::Full(_) => (StatusCode::TOO_MANY_REQUESTS, "limit"),
         };
         Self::new(status, code, error.to_string())
@@ -51,10 +55,6 @@ impl From<Error> for Refusal {
 
 fn place(Named((namespace, key)): Path, schema: Option<String>) -> Option<v1::Place> {
     Some(v1::Place { namespace, key, schema: schema.unwrap_or_default() })
-}
-
-fn checked<T: Check>(item: T) -> Result<[T; 1], Error> {
-    item.check().map(|()| [item])
 }
 
 #[derive(Serialize, ToSchema)]
@@ -118,12 +118,12 @@ pub struct ReadRequest {
     (status = 404, description = "`not_cached` or `absent`", body = Refusal),
 ))]
 pub async fn read(
-    State(cache): State<Cache>,
+    As(cache): As<Cache>,
     path: Path,
     Query(request): Query<ReadRequest>,
 ) -> Result<Response, Refusal> {
     let lookup = v1::Lookup { place: place(path, request.schema), ..v1::Lookup::default() };
-    Ok(answer(cache.get(&checked(lookup)?).await?.remove(0)))
+    Ok(answer(cache.get(&[lookup]).await?.remove(0)))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -154,7 +154,7 @@ pub struct ClaimRequest {
     (status = 409, description = "`loading`", body = Refusal),
 ))]
 pub async fn claim(
-    State(cache): State<Cache>,
+    As(cache): As<Cache>,
     path: Path,
     _: Query<NoQuery>,
     Body(request): Body<ClaimRequest>,
@@ -169,7 +169,7 @@ pub async fn claim(
         reject: false,
         max_loads_per_s: request.max_loads_per_s.unwrap_or(0),
     };
-    Ok(answer(cache.claim_or_wait(&checked(lookup)?).await?.remove(0)))
+    Ok(answer(cache.claim_or_wait(&[lookup]).await?.remove(0)))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -199,7 +199,7 @@ pub struct FillRequest {
     (status = 409, description = "`claim_lost`", body = Refusal),
 ))]
 pub async fn fill(
-    State(cache): State<Cache>,
+    As(cache): As<Cache>,
     path: Path,
     Query(request): Query<FillRequest>,
     Raw(value): Raw<MAX_VALUE_BYTES>,
@@ -208,7 +208,7 @@ pub async fn fill(
     let (place, absent, stale_ms) = (place(path, schema), absent.unwrap_or(false), stale_ms.unwrap_or(0));
     let filling =
         v1::Filling { place, claim, value, absent, ttl_ms, absent_ttl_ms, stale_ms, jitter_percent };
-    settled(&cache.fill(&checked(filling)?).await?)
+    settled(&cache.fill(&[filling]).await?)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -220,11 +220,8 @@ pub struct HeldClaim {
     schema: Option<String>,
 }
 
-fn held(
-    path: Path,
-    HeldClaim { claim, claim_ttl_ms, schema }: HeldClaim,
-) -> Result<[v1::HeldClaim; 1], Error> {
-    checked(v1::HeldClaim { place: place(path, schema), claim, claim_ttl_ms })
+fn held(path: Path, HeldClaim { claim, claim_ttl_ms, schema }: HeldClaim) -> [v1::HeldClaim; 1] {
+    [v1::HeldClaim { place: place(path, schema), claim, claim_ttl_ms }]
 }
 
 /// Gives a claim its TTL again.
@@ -235,12 +232,12 @@ fn held(
     (status = 409, description = "`claim_lost`", body = Refusal),
 ))]
 pub async fn extend(
-    State(cache): State<Cache>,
+    As(cache): As<Cache>,
     path: Path,
     _: Query<NoQuery>,
     Body(request): Body<HeldClaim>,
 ) -> Result<StatusCode, Refusal> {
-    settled(&cache.extend(&held(path, request)?).await?)
+    settled(&cache.extend(&held(path, request)).await?)
 }
 
 /// Gives a claim up, so that a waiter loads instead.
@@ -251,21 +248,18 @@ pub async fn extend(
     (status = 409, description = "`claim_lost`", body = Refusal),
 ))]
 pub async fn abandon(
-    State(cache): State<Cache>,
+    As(cache): As<Cache>,
     path: Path,
     _: Query<NoQuery>,
     Body(request): Body<HeldClaim>,
 ) -> Result<StatusCode, Refusal> {
-    settled(&cache.abandon(&held(path, request)?).await?)
+    settled(&cache.abandon(&held(path, request)).await?)
 }
 
 /// Invalidates a key, in every schema.
 #[utoipa::path(delete, path = "/v1/cache/{namespace}/{key}", tag = "cache",
     params(("namespace" = String, Path), ("key" = String, Path)), responses((status = 204, description = "Invalidated")))]
-pub async fn invalidate_key(
-    cache: State<Cache>,
-    Named((namespace, key)): Path,
-) -> Result<StatusCode, Refusal> {
+pub async fn invalidate_key(cache: As<Cache>, Named((namespace, key)): Path) -> Result<StatusCode, Refusal> {
     invalidate(
         cache,
         Named(namespace),
@@ -293,15 +287,13 @@ pub struct InvalidateRequest {
     (status = 400, description = "`invalid`", body = Refusal),
 ))]
 pub async fn invalidate(
-    State(cache): State<Cache>,
+    As(cache): As<Cache>,
     Named(namespace): Named,
     _: Query<NoQuery>,
     Body(InvalidateRequest { keys, tags, all, again_after_ms }): Body<InvalidateRequest>,
 ) -> Result<StatusCode, Refusal> {
     let (keys, tags, all) = (keys.unwrap_or_default(), tags.unwrap_or_default(), all.unwrap_or(false));
     let again_after_ms = again_after_ms.unwrap_or(0);
-    cache
-        .invalidate(checked(v1::Invalidation { namespace, keys, tags, all, again_after_ms })?.into())
-        .await?;
+    cache.invalidate(vec![v1::Invalidation { namespace, keys, tags, all, again_after_ms }]).await?;
     Ok(StatusCode::NO_CONTENT)
 }

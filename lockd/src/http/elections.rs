@@ -2,7 +2,6 @@
 
 use axum::{
     Json, Router,
-    extract::State,
     routing::{get, post},
 };
 use serde::{Deserialize, Serialize};
@@ -10,12 +9,15 @@ use utoipa::ToSchema;
 
 use super::{
     Refusal,
-    input::{Body, Named},
+    input::{As, Body, Named},
     locks::{self, Granted, LeaseRequest, Released, Renewed},
 };
-use crate::locks::{Holder, Locks, Terms};
+use crate::{
+    gateway::Gateway,
+    locks::{Holder, Locks, Terms},
+};
 
-pub fn routes() -> Router<Locks> {
+pub fn routes() -> Router<Gateway> {
     Router::new()
         .route("/v1/elections/{name}", get(leader))
         .route("/v1/elections/{name}/campaign", post(campaign))
@@ -64,7 +66,7 @@ impl From<Option<&Holder>> for Leadership {
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
 async fn campaign(
-    State(locks): State<Locks>,
+    As(locks): As<Locks>,
     Named(name): Named,
     Body(body): Body<CampaignRequest>,
 ) -> Result<Json<Granted>, Refusal> {
@@ -81,7 +83,7 @@ async fn campaign(
         (status = 400, description = "`invalid`", body = Refusal),
         (status = 410, description = "`lost`", body = Refusal),
 ))]
-async fn renew(locks: State<Locks>, name: Named, body: Body<LeaseRequest>) -> Result<Json<Renewed>, Refusal> {
+async fn renew(locks: As<Locks>, name: Named, body: Body<LeaseRequest>) -> Result<Json<Renewed>, Refusal> {
     locks::renew(locks, name, body).await
 }
 
@@ -92,11 +94,7 @@ async fn renew(locks: State<Locks>, name: Named, body: Body<LeaseRequest>) -> Re
         (status = 400, description = "`invalid`", body = Refusal),
         (status = 410, description = "`lost`", body = Refusal),
 ))]
-async fn resign(
-    locks: State<Locks>,
-    name: Named,
-    body: Body<LeaseRequest>,
-) -> Result<Json<Released>, Refusal> {
+async fn resign(locks: As<Locks>, name: Named, body: Body<LeaseRequest>) -> Result<Json<Released>, Refusal> {
     locks::release(locks, name, body).await
 }
 
@@ -106,6 +104,6 @@ async fn resign(
         (status = 200, description = "The leader, if there is one", body = Leadership),
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
-async fn leader(State(locks): State<Locks>, Named(name): Named) -> Result<Json<Leadership>, Refusal> {
+async fn leader(As(locks): As<Locks>, Named(name): Named) -> Result<Json<Leadership>, Refusal> {
     Ok(Json(locks.inspect(&name).await?.leader().into()))
 }

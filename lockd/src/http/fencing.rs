@@ -1,11 +1,6 @@
 //! The routes that make fencing easy: whether a token is current, and fenced keys.
 
-use axum::{
-    Json, Router,
-    extract::{DefaultBodyLimit, State},
-    response::IntoResponse,
-    routing::get,
-};
+use axum::{Json, Router, extract::DefaultBodyLimit, response::IntoResponse, routing::get};
 use http::{StatusCode, header};
 use lockd_proto::MAX_FENCED_BYTES;
 use serde::{Deserialize, Serialize};
@@ -13,12 +8,12 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Refusal,
-    input::{Named, Query, Raw},
+    input::{As, Named, Query, Raw},
 };
-use crate::{cache::Cache, locks::Locks};
+use crate::{cache::Cache, gateway::Gateway, locks::Locks};
 
-pub fn routes(cache: Cache) -> Router<Locks> {
-    let key = get(read).put(write).layer(DefaultBodyLimit::max(MAX_FENCED_BYTES)).with_state(cache);
+pub fn routes() -> Router<Gateway> {
+    let key = get(read).put(write).layer(DefaultBodyLimit::max(MAX_FENCED_BYTES));
     Router::new().route("/v1/locks/{name}/check", get(check)).route("/v1/fenced/{key}", key)
 }
 
@@ -43,7 +38,7 @@ pub struct Checked {
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
 async fn check(
-    State(locks): State<Locks>,
+    As(locks): As<Locks>,
     Named(name): Named,
     Query(query): Query<Token>,
 ) -> Result<Json<Checked>, Refusal> {
@@ -59,7 +54,7 @@ async fn check(
         (status = 409, description = "`stale`", body = Refusal),
 ))]
 async fn write(
-    State(cache): State<Cache>,
+    As(cache): As<Cache>,
     Named(key): Named,
     Query(query): Query<Token>,
     Raw(value): Raw<MAX_FENCED_BYTES>,
@@ -75,7 +70,7 @@ async fn write(
         (status = 200, description = "The bytes", body = String, content_type = "application/octet-stream"),
         (status = 404, description = "`absent`", body = Refusal),
 ))]
-async fn read(State(cache): State<Cache>, Named(key): Named) -> Result<impl IntoResponse, Refusal> {
+async fn read(As(cache): As<Cache>, Named(key): Named) -> Result<impl IntoResponse, Refusal> {
     let absent = || Refusal::new(StatusCode::NOT_FOUND, "absent", "nobody has written this key");
     Ok(([(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], cache.read_fenced(&key).await?.ok_or_else(absent)?))
 }

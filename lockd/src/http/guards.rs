@@ -1,23 +1,19 @@
 //! The routes under `/v1/guards`.
 
-use axum::{
-    Json, Router,
-    extract::{DefaultBodyLimit, State},
-    routing::post,
-};
+use axum::{Json, Router, extract::DefaultBodyLimit, routing::post};
 use lockd_proto::v1::{self, guard_status};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Refusal,
-    input::{Body, Named, Query, Raw},
+    input::{As, Body, Named, Query, Raw},
 };
-use crate::cache::{Build, Cache, Check};
+use crate::{cache::Cache, gateway::Gateway};
 
 const MOST_KEYS_BYTES: usize = 256 << 20;
 
-pub fn routes() -> Router<Cache> {
+pub fn routes() -> Router<Gateway> {
     Router::new().route("/v1/guards/{namespace}", post(change).get(describe).delete(remove)).route(
         "/v1/guards/{namespace}/build",
         post(begin).put(build).layer(DefaultBodyLimit::max(MOST_KEYS_BYTES)),
@@ -54,21 +50,20 @@ impl From<v1::GuardStatus> for GuardStatus {
 type Answer = Result<Json<GuardStatus>, Refusal>;
 
 async fn ask(cache: &Cache, request: v1::GuardRequest) -> Answer {
-    request.check()?;
     Ok(Json(cache.guard(request).await?.into()))
 }
 
 /// Describes a namespace's Bloom guard.
 #[utoipa::path(get, path = "/v1/guards/{namespace}", tag = "cache", params(("namespace" = String, Path)),
     responses((status = 200, description = "Its state", body = GuardStatus)))]
-pub async fn describe(State(cache): State<Cache>, Named(namespace): Named) -> Answer {
+pub async fn describe(As(cache): As<Cache>, Named(namespace): Named) -> Answer {
     ask(&cache, v1::GuardRequest { namespace, ..Default::default() }).await
 }
 
 /// Removes it.
 #[utoipa::path(delete, path = "/v1/guards/{namespace}", tag = "cache", params(("namespace" = String, Path)),
     responses((status = 200, description = "Its state", body = GuardStatus)))]
-pub async fn remove(State(cache): State<Cache>, Named(namespace): Named) -> Answer {
+pub async fn remove(As(cache): As<Cache>, Named(namespace): Named) -> Answer {
     ask(&cache, v1::GuardRequest { namespace, remove: true, ..Default::default() }).await
 }
 
@@ -83,7 +78,7 @@ pub struct GuardRequest {
 #[utoipa::path(post, path = "/v1/guards/{namespace}", tag = "cache", params(("namespace" = String, Path)),
     request_body = GuardRequest, responses((status = 200, description = "Its state", body = GuardStatus)))]
 pub async fn change(
-    State(cache): State<Cache>,
+    As(cache): As<Cache>,
     Named(namespace): Named,
     Body(request): Body<GuardRequest>,
 ) -> Answer {
@@ -100,10 +95,8 @@ pub struct Begun {
 /// Begins to build or rebuild it. Read the keys from the database only after this has answered.
 #[utoipa::path(post, path = "/v1/guards/{namespace}/build", tag = "cache", params(("namespace" = String, Path)),
     responses((status = 200, description = "Begun", body = Begun)))]
-pub async fn begin(State(cache): State<Cache>, Named(namespace): Named) -> Result<Json<Begun>, Refusal> {
-    let request = v1::BeginGuardRequest { namespace };
-    request.check()?;
-    Ok(Json(Begun { build: cache.begin_guard(&request.namespace).await? }))
+pub async fn begin(As(cache): As<Cache>, Named(namespace): Named) -> Result<Json<Begun>, Refusal> {
+    Ok(Json(Begun { build: cache.begin_guard(v1::BeginGuardRequest { namespace }).await? }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -125,12 +118,13 @@ pub struct BuildRequest {
     (status = 409, description = "`build_lost`", body = Refusal),
 ))]
 pub async fn build(
-    State(cache): State<Cache>,
+    As(cache): As<Cache>,
     Named(namespace): Named,
     Query(request): Query<BuildRequest>,
     Raw(body): Raw<MOST_KEYS_BYTES>,
 ) -> Answer {
-    let mut build = Build::new(namespace, &request.build, request.capacity, request.false_positive_rate)?;
+    let mut build =
+        cache.build_guard(namespace, &request.build, request.capacity, request.false_positive_rate)?;
     // Hashing millions of keys must not hold up locks.
     let filling = tokio::task::spawn_blocking(move || {
         // A key with stray spaces may be meant either way, and one key too many does no harm.

@@ -8,9 +8,35 @@ use http::{StatusCode, request::Parts};
 use serde::de::DeserializeOwned;
 
 use super::Refusal;
+use crate::{
+    cache::Cache,
+    gateway::{Gateway, Visitor, Welcome},
+    locks::Locks,
+};
 
 pub const MOST_BODY_BYTES: usize = 64 << 10;
 const BODY_LIMIT: Duration = Duration::from_secs(10);
+
+/// The request's visitor, or a handle that does only what that may. A stranger is refused before the body is read.
+pub struct As<T>(pub T);
+
+macro_rules! handles {
+    ($($handle:ty = $make:expr,)*) => {$(
+        impl FromRequestParts<Gateway> for As<$handle> {
+            type Rejection = Refusal;
+
+            async fn from_request_parts(parts: &mut Parts, gateway: &Gateway) -> Result<Self, Refusal> {
+                Ok(Self($make(gateway, Welcome::of(&parts.extensions)?)))
+            }
+        }
+    )*};
+}
+
+handles! {
+    Locks = Gateway::locks,
+    Cache = Gateway::cache,
+    Visitor = |_, visitor: &Visitor| visitor.clone(),
+}
 
 /// The name in the path, or its names.
 pub struct Named<T = String>(pub T);

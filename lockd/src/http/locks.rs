@@ -1,10 +1,7 @@
 //! The routes under `/v1/locks`, and their JSON.
 
-use std::net::SocketAddr;
-
 use axum::{
     Json, Router,
-    extract::{ConnectInfo, State},
     routing::{any, get, post},
 };
 use lockd_proto::v1;
@@ -13,13 +10,16 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Refusal,
-    input::{Body, Named, Query},
+    input::{As, Body, Named, Query},
 };
-use crate::locks::{self, Call, Error, Locks, Outcome, Terms, cursor_text, lease_text, millis};
+use crate::{
+    gateway::Gateway,
+    locks::{self, Call, Error, Locks, Outcome, Terms, cursor_text, lease_text, millis},
+};
 
 type Answer<T> = Result<Json<T>, Refusal>;
 
-pub fn routes() -> Router<Locks> {
+pub fn routes() -> Router<Gateway> {
     Router::new()
         .route("/v1/locks", get(list))
         .route("/v1/locks/", any(async || Refusal::from(Error::empty_name())))
@@ -164,7 +164,7 @@ pub struct Listing {
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
 async fn acquire(
-    State(locks): State<Locks>,
+    As(locks): As<Locks>,
     Named(name): Named,
     Body(body): Body<AcquireRequest>,
 ) -> Answer<Granted> {
@@ -205,7 +205,7 @@ pub async fn grant(locks: &Locks, terms: Terms<'_>) -> Answer<Granted> {
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
 pub async fn renew(
-    State(locks): State<Locks>,
+    As(locks): As<Locks>,
     Named(name): Named,
     Body(body): Body<LeaseRequest>,
 ) -> Answer<Renewed> {
@@ -225,7 +225,7 @@ pub async fn renew(
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
 pub async fn release(
-    State(locks): State<Locks>,
+    As(locks): As<Locks>,
     Named(name): Named,
     Body(body): Body<LeaseRequest>,
 ) -> Answer<Released> {
@@ -243,12 +243,11 @@ pub async fn release(
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
 async fn revoke(
-    State(locks): State<Locks>,
-    ConnectInfo(from): ConnectInfo<SocketAddr>,
+    As(locks): As<Locks>,
     Named(name): Named,
     Body(RevokeRequest { now, token, by }): Body<RevokeRequest>,
 ) -> Answer<Revoked> {
-    let holders = locks.revoke(&name, now == Some(true), token, &by.unwrap_or_default(), Some(from)).await?;
+    let holders = locks.revoke(&name, now == Some(true), token, &by.unwrap_or_default()).await?;
     Ok(Json(Revoked { revoked: holders.iter().map(Into::into).collect() }))
 }
 
@@ -258,7 +257,7 @@ async fn revoke(
         (status = 200, description = "The lock; a free one has no holders", body = Lock),
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
-async fn inspect(State(locks): State<Locks>, Named(name): Named) -> Answer<Lock> {
+async fn inspect(As(locks): As<Locks>, Named(name): Named) -> Answer<Lock> {
     Ok(Json((&locks.inspect(&name).await?).into()))
 }
 
@@ -268,7 +267,7 @@ async fn inspect(State(locks): State<Locks>, Named(name): Named) -> Answer<Lock>
         (status = 200, description = "One page", body = Listing),
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
-async fn list(State(locks): State<Locks>, Query(query): Query<ListRequest>) -> Answer<Listing> {
+async fn list(As(locks): As<Locks>, Query(query): Query<ListRequest>) -> Answer<Listing> {
     match locks
         .call(Call::list(&query.prefix.unwrap_or_default(), &query.cursor.unwrap_or_default())?)
         .await?

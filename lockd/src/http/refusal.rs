@@ -4,12 +4,12 @@ use axum::{
     BoxError, Json,
     response::{IntoResponse, Response},
 };
-use http::{Method, StatusCode, Uri};
+use http::{Method, StatusCode, Uri, header::WWW_AUTHENTICATE};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::locks::Holder;
-use crate::{config::MOST_REQUESTS, locks::Error};
+use crate::{access::Denial, config::MOST_REQUESTS, locks::Error};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Error)]
@@ -85,6 +85,8 @@ impl From<Error> for Refusal {
         let (status, code) = match error {
             Error::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid"),
             Error::NoQuorum(_) | Error::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "no_quorum"),
+            Error::Denied(Denial::Unknown(_)) => (StatusCode::UNAUTHORIZED, "unauthenticated"),
+            Error::Denied(Denial::Forbidden(_)) => (StatusCode::FORBIDDEN, "forbidden"),
             Error::Limit(_) => (StatusCode::TOO_MANY_REQUESTS, "limit"),
         };
         Self::new(status, code, error.to_string())
@@ -93,6 +95,7 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.status, Json(self)).into_response()
+        let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (self.status, challenge, Json(self)).into_response()
     }
 }

@@ -14,10 +14,18 @@ use axum::{
 use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
 
-use super::{Refusal, elections::Leadership, input::Named, locks::Lock};
-use crate::locks::{Error, Locks};
+use super::{
+    Refusal,
+    elections::Leadership,
+    input::{As, Named},
+    locks::Lock,
+};
+use crate::{
+    gateway::Gateway,
+    locks::{Error, Locks},
+};
 
-pub fn routes() -> Router<Locks> {
+pub fn routes() -> Router<Gateway> {
     Router::new()
         .route("/v1/locks/{name}/watch", get(watch))
         .route("/v1/elections/{name}/observe", get(observe))
@@ -25,9 +33,10 @@ pub fn routes() -> Router<Locks> {
 
 /// A failure at the start is an ordinary refusal, and a later one is the last event.
 async fn events<T: Serialize + Send + 'static>(
+    gateway: Gateway,
     states: impl Stream<Item = Result<T, Error>> + Send + 'static,
 ) -> Result<Response, Refusal> {
-    let mut states = states.boxed();
+    let mut states = gateway.admit(states)?.boxed();
     let first = states.next().await.ok_or(Error::Stopping)??;
     let events = stream::iter([Ok(first)]).chain(states).map(|state| {
         let event = match state {
@@ -45,8 +54,12 @@ async fn events<T: Serialize + Send + 'static>(
         (status = 200, description = "Server-sent events", body = Lock, content_type = "text/event-stream"),
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
-async fn watch(State(locks): State<Locks>, Named(name): Named) -> Result<Response, Refusal> {
-    events(locks.watch(&name)?.map(|lock| Ok(Lock::from(&*lock?)))).await
+async fn watch(
+    State(gateway): State<Gateway>,
+    As(locks): As<Locks>,
+    Named(name): Named,
+) -> Result<Response, Refusal> {
+    events(gateway, locks.watch(&name)?.map(|lock| Ok(Lock::from(&*lock?)))).await
 }
 
 /// Sends the leader as it is now, and again when it has changed.
@@ -55,6 +68,10 @@ async fn watch(State(locks): State<Locks>, Named(name): Named) -> Result<Respons
         (status = 200, description = "Server-sent events", body = Leadership, content_type = "text/event-stream"),
         (status = 503, description = "`no_quorum`", body = Refusal),
 ))]
-async fn observe(State(locks): State<Locks>, Named(name): Named) -> Result<Response, Refusal> {
-    events(locks.observe(&name)?.map(|leader| Ok(Leadership::from(leader?.as_ref())))).await
+async fn observe(
+    State(gateway): State<Gateway>,
+    As(locks): As<Locks>,
+    Named(name): Named,
+) -> Result<Response, Refusal> {
+    events(gateway, locks.observe(&name)?.map(|leader| Ok(Leadership::from(leader?.as_ref())))).await
 }

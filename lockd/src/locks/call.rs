@@ -11,6 +11,7 @@ use lockd_store::voter::{
 };
 
 use super::{Problem, text};
+use crate::access::{Denial, Pass, Role};
 
 const _: () = assert!(MAX_PERMITS == MOST_HOLDERS as u32);
 
@@ -130,6 +131,22 @@ impl Terms<'_> {
 }
 
 impl Call {
+    pub(super) fn permitted(self, pass: &Pass) -> Result<Self, Error> {
+        match &self {
+            Self::Acquire(Acquire { names, .. })
+            | Self::Renew { names, .. }
+            | Self::Release { names, .. }
+            | Self::Abandon { names, .. } => {
+                names.iter().try_for_each(|name| pass.permit(Role::Use, name))?
+            }
+            Self::Revoke { name, .. } => pass.permit(Role::Admin, name)?,
+            Self::Check { name, .. } | Self::Inspect { name } | Self::List { prefix: name, .. } => {
+                pass.permit(Role::Read, name)?
+            }
+        }
+        Ok(self)
+    }
+
     pub fn renew(name: &str, also: &[String], lease: &str) -> Result<Self, Error> {
         let names = checked_names(name, also)?;
         Ok(Self::Renew { lease: text::lease(lease, &names)?, names })
@@ -269,6 +286,8 @@ pub enum Error {
     Stopping,
     #[error("{0}")]
     Limit(String),
+    #[error(transparent)]
+    Denied(#[from] Denial),
 }
 
 impl Error {

@@ -1,21 +1,27 @@
 //! What the APIs hold: a cheap handle that passes calls, singly or in batches, to the coordinator's task.
 
-use std::sync::{
-    Arc, Mutex, MutexGuard, PoisonError,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
 };
-use std::{collections::HashMap, net::SocketAddr};
 
 use lockd_proto::MAX_OWNER_BYTES;
-use lockd_store::voter::{CacheId, DeploymentId, Lease, Name, Names, Token};
+use lockd_store::{
+    Credentials,
+    voter::{CacheId, DeploymentId, Lease, Name, Names, Token},
+};
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc, oneshot, watch};
 
 use super::{
-    Call, Error, Health, Holder, Lock, Outcome, Problem, StreamId,
+    Call, Error, Health, Holder, Lock, Outcome, Problem, StreamId, Tally,
     call::{bounded, checked_name},
     driver::Driver,
     watching::Followed,
 };
+use crate::{access::Pass, config::Limits, gateway::Visitor};
 
 /// So many calls may wait for the coordinator to take them. Callers beyond that wait their turn.
 const INBOX_CALLS: usize = 1 << 13;
@@ -30,6 +36,7 @@ pub(super) enum Message {
     /// Begins to report a name's changes, or ends that.
     Watch(Name, Option<Arc<Notify>>),
     Cache(CacheId),
+    Tally(oneshot::Sender<Tally>),
     Stop,
 }
 
@@ -52,18 +59,35 @@ struct Shared {
     watched: Mutex<HashMap<Name, Followed>>,
 }
 
+/// It makes only the calls that its visitor may.
 #[derive(Clone)]
-pub struct Locks(Arc<Shared>);
+pub struct Locks(Arc<Shared>, pub(super) Visitor);
 
 impl Locks {
     /// Makes a coordinator over the voters at these RESP addresses. It runs in the future returned, which
     /// ends after [`Self::stop`].
-    pub fn new(voters: Vec<String>) -> (Self, impl Future<Output = ()> + Send) {
+    pub fn new(
+        voters: Vec<String>,
+        credentials: &Credentials,
+        limits: Limits,
+    ) -> (Self, impl Future<Output = ()> + Send + use<>) {
         let (inbox, messages) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(INBOX_CALLS));
         let (revocations, (last_stream, watched)) = (broadcast::Sender::new(64), Default::default());
-        let (driver, health) = Driver::new(voters, messages, room.clone(), revocations.clone());
-        (Self(Arc::new(Shared { inbox, room, health, last_stream, revocations, watched })), driver.run())
+        let (driver, health) =
+            Driver::new(voters, credentials, limits, messages, room.clone(), revocations.clone());
+        let own = Visitor { pass: Arc::new(Pass::unlimited()), origin: None };
+        (Self(Arc::new(Shared { inbox, room, health, last_stream, revocations, watched }), own), driver.run())
+    }
+
+    pub fn for_visitor(&self, visitor: Visitor) -> Self {
+        Self(self.0.clone(), visitor)
+    }
+
+    pub async fn tally(&self) -> Result<Tally, Error> {
+        let (sender, tally) = oneshot::channel();
+        self.send(Message::Tally(sender));
+        tally.await.map_err(|_| Error::Stopping)
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {
@@ -88,6 +112,7 @@ impl Locks {
 
     /// Makes one call. If the future is dropped, an acquire leaves the queue and keeps nothing.
     pub async fn call(&self, call: Call) -> Result<Outcome, Error> {
+        let call = call.permitted(&self.1.pass)?;
         self.make_room(1).await;
         let (sender, receiver) = oneshot::channel();
         let is_acquiring = matches!(call, Call::Acquire(_));
@@ -122,20 +147,22 @@ impl Locks {
         Error::Stopping
     }
 
-    /// Returns whose leases it has revoked. `by` is the asker's own label, and `from` its address, for the log.
+    /// Returns whose leases it has revoked. `by` is the asker's own label, for the log.
     pub async fn revoke(
         &self,
         name: &str,
         at_once: bool,
         only: Option<u64>,
         by: &str,
-        from: Option<SocketAddr>,
     ) -> Result<Vec<Holder>, Error> {
         let (call, by) = (
-            Call::Revoke { name: checked_name(name)?, at_once, only: only.map(Token) },
+            Call::Revoke { name: checked_name(name)?, at_once, only: only.map(Token) }
+                .permitted(&self.1.pass)?,
             bounded("`by`", by, MAX_OWNER_BYTES)?,
         );
-        let (locks, name, from) = (self.clone(), name.to_owned(), from.map(|from| from.to_string()));
+        let (locks, name, token) = (self.clone(), name.to_owned(), self.1.pass.name.clone());
+        let (from, trace_id) =
+            self.1.origin.map(|(from, trace)| (from.to_string(), trace.to_string())).unzip();
         // It is logged although the asker hangs up, and although it fails: a minority may have done it.
         let revoking = tokio::spawn(async move {
             let outcome = locks.call(call).await.map(|outcome| match outcome {
@@ -145,7 +172,7 @@ impl Locks {
             let shown = |holders: &Vec<Holder>| {
                 holders.iter().take(8).map(|it| (it.owner.clone(), it.lease.token.0)).collect::<Vec<_>>()
             };
-            tracing::warn!(?name, now = at_once, ?by, from, holders = ?outcome.as_ref().map(shown), "a lock is revoked");
+            tracing::warn!(?name, now = at_once, ?by, token, from, trace_id, holders = ?outcome.as_ref().map(shown), "a lock is revoked");
             outcome
         });
         revoking.await.unwrap_or(Err(Error::Stopping))
@@ -222,7 +249,9 @@ pub struct Session {
 
 impl Session {
     /// Passes on at most [`lockd_proto::MAX_BATCH`] calls, each with its id. Bad ones are answered in turn.
-    pub async fn send(&self, calls: Vec<(u64, Result<Call, Error>)>) {
+    pub async fn send(&self, calls: impl Iterator<Item = (u64, Result<Call, Error>)>) {
+        let calls: Vec<_> =
+            calls.map(|(id, call)| (id, call.and_then(|it| it.permitted(&self.locks.1.pass)))).collect();
         self.locks.make_room(calls.len().max(1)).await;
         self.locks.send(Message::Batch(self.stream, calls));
     }

@@ -15,5 +15,5 @@ pub use call::{Acquire, Call, Error, Grant, Holder, Listing, Lock, Outcome, Term
 pub use handle::{Delivery, Locks, Session};
 pub use health::{Health, Problem, VoterHealth};
 pub use holding::{Holding, Told, Word};
-pub use machine::{Caller, Coordinator, Now, StreamId};
+pub use machine::{Caller, Coordinator, Now, StreamId, Tally};
 pub use text::{cursor_text, lease_text, millis};

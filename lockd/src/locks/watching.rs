@@ -10,6 +10,7 @@ use tokio::{
 };
 
 use super::{Error, Holder, Lock, Locks, call::checked_name, handle::Message};
+use crate::access::Role;
 
 /// A busy name is inspected no more often, so a watcher sees its latest state, and not each one.
 const LEAST_GAP: Duration = Duration::from_millis(5);
@@ -36,6 +37,7 @@ pub(super) struct Followed {
 impl Locks {
     /// The lock as it is now, and after each change of its holders or waiters. An error ends it.
     pub fn watch(&self, name: &str) -> Result<impl Stream<Item = Result<Arc<Lock>, Error>> + use<>, Error> {
+        self.1.pass.permit(Role::Read, name)?;
         let (name, mut watched) = (checked_name(name)?, self.watched());
         let joined = Instant::now();
         let states = match watched.get(&name) {

@@ -159,7 +159,8 @@ impl Config {
 
     /// Has the node ask for these credentials, and give them to its peers.
     pub fn secure(&mut self, credentials: &Credentials) {
-        (self.requirepass, self.replication.password) = (credentials.secret.clone(), credentials.secret.clone());
+        (self.requirepass, self.replication.password) =
+            (credentials.secret.clone(), credentials.secret.clone());
     }
 
     /// Bounds the keys' memory. Past it, the least used of the keys that have a deadline are evicted, and

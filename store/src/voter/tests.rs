@@ -371,7 +371,9 @@ fn an_owner_at_its_limit_gets_a_vote_again_once_one_has_ended() {
         let ballot = Ballot { owner: owner.into(), ..ballot(name, lease(id.into(), id)) };
         matches!(bench.ask(Question::Vote { ballot, ticket: None }), Answer::Yes)
     };
-    assert!(vote(&mut bench, "a", 1, "me") && !vote(&mut bench, "b c", 2, "me") && vote(&mut bench, "b", 3, "me"));
+    assert!(
+        vote(&mut bench, "a", 1, "me") && !vote(&mut bench, "b c", 2, "me") && vote(&mut bench, "b", 3, "me")
+    );
     assert!(vote(&mut bench, "c", 4, "other") && !vote(&mut bench, "d", 5, "me"));
     bench.renew(lease(1, 1));
     bench.release(lease(1, 1));

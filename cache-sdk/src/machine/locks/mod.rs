@@ -1,4 +1,4 @@
-//! The table of a client's acquires, with their one queue of requests and their one set of timers.
+//! The table of a client's acquires, with their queues of requests and their one set of timers.
 
 mod ask;
 mod entry;
@@ -24,6 +24,9 @@ use crate::Error;
 
 /// The gap between renewals when all leases are renewed at once, which leaves room for other work.
 const PACE: Duration = Duration::from_micros(50);
+
+/// More acquires on their way would be no faster, and renewals would have to follow them.
+const MOST_UNANSWERED: usize = 4 * MAX_BATCH;
 
 /// A message ends once its names are so long.
 const MOST_NAMES_BYTES: usize = 1 << 20;
@@ -59,7 +62,9 @@ struct Slot {
     entry: Entry,
     /// Its place in `timers`. That may be too early, so that a step which only postpones costs nothing.
     armed: Moment,
-    in_outbox: bool,
+    /// Whether it is in the outbox, and whether among the acquires.
+    is_listed: [bool; 2],
+    is_unanswered: bool,
 }
 
 pub(super) struct Locks {
@@ -67,6 +72,11 @@ pub(super) struct Locks {
     timers: BTreeSet<(Moment, Handle)>,
     /// Filled only while there is a stream to empty it.
     outbox: VecDeque<Handle>,
+    /// Acquires wait here instead, behind all renewals and releases. So one that is asked again never finds its
+    /// own abandoned self in the way.
+    acquires: VecDeque<Handle>,
+    /// How many acquires have been sent, and neither answered nor queued.
+    unanswered: usize,
     attached: bool,
     changed: VecDeque<Handle>,
     random: Box<dyn FnMut() -> u128 + Send>,
@@ -74,8 +84,8 @@ pub(super) struct Locks {
 
 impl Locks {
     pub fn new(random: Box<dyn FnMut() -> u128 + Send>) -> Self {
-        let (slots, timers, outbox, changed) = Default::default();
-        Self { slots, timers, outbox, attached: false, changed, random }
+        let (slots, timers, outbox, acquires, changed) = Default::default();
+        Self { slots, timers, outbox, acquires, unanswered: 0, attached: false, changed, random }
     }
 
     pub fn acquire(&mut self, now: Moment, ask: Ask) -> Handle {
@@ -103,7 +113,14 @@ impl Locks {
     }
 
     pub fn has_requests(&self) -> bool {
-        !self.outbox.is_empty()
+        !self.outbox.is_empty() || !self.acquires.is_empty() && self.unanswered < MOST_UNANSWERED
+    }
+
+    /// Also says which list it was on.
+    fn next_to_send(&mut self) -> Option<(Handle, usize)> {
+        let urgent = self.outbox.pop_front().map(|handle| (handle, 0));
+        urgent
+            .or_else(|| (self.unanswered < MOST_UNANSWERED).then(|| Some((self.acquires.pop_front()?, 1)))?)
     }
 
     pub fn poll_changed(&mut self) -> Option<Handle> {
@@ -113,17 +130,20 @@ impl Locks {
     /// Requests are made only now, so that an acquire which was cancelled while it queued here costs
     /// nothing, and so that leases and waits count from as late as they may.
     pub fn take_requests(&mut self, now: Moment) -> Vec<Request> {
-        let mut requests = Vec::with_capacity(self.outbox.len().min(MAX_BATCH));
+        let mut requests = Vec::with_capacity((self.outbox.len() + self.acquires.len()).min(MAX_BATCH));
         let mut bytes = 0;
         while requests.len() < MAX_BATCH
             && bytes < MOST_NAMES_BYTES
-            && let Some(handle) = self.outbox.pop_front()
+            && let Some((handle, list)) = self.next_to_send()
         {
             let Some(slot) = self.slots.get_mut(handle) else { continue };
-            slot.in_outbox = false;
+            slot.is_listed[list] = false;
             if let Some(id) = slot.entry.kind().map(|kind| kind.id(handle))
                 && let Some(call) = slot.entry.send(now, id, &mut self.random)
             {
+                if slot.entry.is_unanswered() && !mem::replace(&mut slot.is_unanswered, true) {
+                    self.unanswered += 1;
+                }
                 bytes += slot.entry.ask.names_bytes();
                 requests.push(Request { id, call: Some(call) });
             }
@@ -140,10 +160,6 @@ impl Locks {
     /// A new stream is ready.
     pub fn attach(&mut self, now: Moment) {
         self.attached = true;
-        // Releases go first, or an acquire that is asked again might find its own abandoned self in the way.
-        for handle in self.releasing() {
-            self.settle(handle);
-        }
         // The node that was left may have taken a voter with it, and some lease's majority with that.
         self.renew_all_soon(now);
         for handle in self.handles(Entry::has_request) {
@@ -155,7 +171,8 @@ impl Locks {
     pub fn detach(&mut self, now: Moment) {
         if mem::take(&mut self.attached) {
             self.outbox.clear();
-            self.slots.values_mut().for_each(|slot| slot.in_outbox = false);
+            self.acquires.clear();
+            self.slots.values_mut().for_each(|slot| slot.is_listed = [false; 2]);
             for handle in self.handles(|_| true) {
                 self.step(handle, |entry| entry.interrupt(now));
             }
@@ -205,7 +222,12 @@ impl Locks {
     }
 
     fn insert(&mut self, entry: Entry) -> Handle {
-        let handle = self.slots.insert(Slot { entry, armed: Moment::NEVER, in_outbox: false });
+        let handle = self.slots.insert(Slot {
+            entry,
+            armed: Moment::NEVER,
+            is_listed: [false; 2],
+            is_unanswered: false,
+        });
         self.settle(handle);
         handle
     }
@@ -228,13 +250,19 @@ impl Locks {
         if slot.entry.take_changed() {
             self.changed.push_back(handle);
         }
+        if slot.is_unanswered && !slot.entry.is_unanswered() {
+            (slot.is_unanswered, self.unanswered) = (false, self.unanswered - 1);
+        }
         if slot.entry.is_done() {
             self.timers.remove(&(slot.armed, handle));
             self.slots.remove(handle);
             return;
         }
-        if self.attached && slot.entry.has_request() && !mem::replace(&mut slot.in_outbox, true) {
-            self.outbox.push_back(handle);
+        if self.attached && slot.entry.has_request() {
+            let is_acquire = slot.entry.kind() == Some(Kind::Acquire);
+            if !mem::replace(&mut slot.is_listed[usize::from(is_acquire)], true) {
+                if is_acquire { &mut self.acquires } else { &mut self.outbox }.push_back(handle);
+            }
         }
         let due = slot.entry.due();
         if due < slot.armed {

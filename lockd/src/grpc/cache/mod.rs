@@ -12,7 +12,11 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Result, Status, Streaming};
 
 use self::session::Session;
-use crate::cache::{Build, Cache, Check, Error};
+use crate::{
+    cache::{Cache, Check, Error},
+    gateway::{Gateway, Welcome},
+    locks,
+};
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
@@ -20,15 +24,18 @@ impl From<Error> for Status {
             Error::Invalid(_) => Self::invalid_argument(error.to_string()),
             Error::Unavailable(_) | Error::Divided => Self::unavailable(error.to_string()),
             Error::Overtaken => Self::aborted(error.to_string()),
+            Error::Denied(denial) => locks::Error::Denied(denial).into(),
             Error::Full(_) => Self::resource_exhausted(error.to_string()),
         }
     }
 }
 
-pub struct Service(pub Cache, pub CancellationToken);
+pub struct Service(pub Gateway, pub CancellationToken);
 
-fn checked<T: Check>(items: &[T]) -> Result<&[T]> {
-    Ok(items.check().map(|()| items)?)
+impl Service {
+    fn cache<T>(&self, request: &Request<T>) -> Result<Cache> {
+        Ok(self.0.cache(Welcome::of(request.extensions())?))
+    }
 }
 
 fn stopping() -> Status {
@@ -38,11 +45,14 @@ fn stopping() -> Status {
 #[tonic::async_trait]
 impl cache_server::Cache for Service {
     async fn get(&self, request: Request<v1::Lookups>) -> Result<Response<v1::Entries>> {
-        Ok(Response::new(v1::Entries { entries: self.0.get(checked(&request.get_ref().lookups)?).await? }))
+        Ok(Response::new(v1::Entries {
+            entries: self.cache(&request)?.get(&request.get_ref().lookups).await?,
+        }))
     }
 
     async fn claim(&self, request: Request<v1::Lookups>) -> Result<Response<v1::Entries>> {
-        let claiming = self.0.claim_or_wait(checked(&request.get_ref().lookups)?);
+        let cache = self.cache(&request)?;
+        let claiming = cache.claim_or_wait(&request.get_ref().lookups);
         Ok(Response::new(v1::Entries {
             entries: self.1.run_until_cancelled(claiming).await.ok_or_else(stopping)??,
         }))
@@ -50,25 +60,24 @@ impl cache_server::Cache for Service {
 
     async fn fill(&self, request: Request<v1::Fillings>) -> Result<Response<v1::Outcomes>> {
         Ok(Response::new(v1::Outcomes {
-            outcomes: self.0.fill(checked(&request.get_ref().fillings)?).await?,
+            outcomes: self.cache(&request)?.fill(&request.get_ref().fillings).await?,
         }))
     }
 
     async fn extend(&self, request: Request<v1::Claims>) -> Result<Response<v1::Outcomes>> {
         Ok(Response::new(v1::Outcomes {
-            outcomes: self.0.extend(checked(&request.get_ref().claims)?).await?,
+            outcomes: self.cache(&request)?.extend(&request.get_ref().claims).await?,
         }))
     }
 
     async fn abandon(&self, request: Request<v1::Claims>) -> Result<Response<v1::Outcomes>> {
         Ok(Response::new(v1::Outcomes {
-            outcomes: self.0.abandon(checked(&request.get_ref().claims)?).await?,
+            outcomes: self.cache(&request)?.abandon(&request.get_ref().claims).await?,
         }))
     }
 
     async fn invalidate(&self, request: Request<v1::Invalidations>) -> Result<Response<v1::Invalidated>> {
-        checked(&request.get_ref().invalidations)?;
-        self.0.invalidate(request.into_inner().invalidations).await?;
+        self.cache(&request)?.invalidate(request.into_inner().invalidations).await?;
         Ok(Response::new(v1::Invalidated {}))
     }
 
@@ -76,9 +85,8 @@ impl cache_server::Cache for Service {
         &self,
         request: Request<v1::BeginGuardRequest>,
     ) -> Result<Response<v1::BeginGuardReply>> {
-        request.get_ref().check()?;
         Ok(Response::new(v1::BeginGuardReply {
-            build: self.0.begin_guard(&request.get_ref().namespace).await?,
+            build: self.cache(&request)?.begin_guard(request.into_inner()).await?,
         }))
     }
 
@@ -86,10 +94,11 @@ impl cache_server::Cache for Service {
         &self,
         request: Request<Streaming<v1::GuardKeys>>,
     ) -> Result<Response<v1::GuardStatus>> {
+        let cache = self.cache(&request)?;
         let (mut messages, cut_short) =
             (request.into_inner(), || Status::invalid_argument("no message had is_last"));
         let mut message = messages.message().await?.ok_or_else(cut_short)?;
-        let mut build = Build::new(
+        let mut build = cache.build_guard(
             message.namespace.clone(),
             &message.build,
             message.capacity,
@@ -99,7 +108,7 @@ impl cache_server::Cache for Service {
             message.check()?;
             message.keys.iter().for_each(|key| build.filter.add(key.as_bytes()));
             if message.is_last {
-                return Ok(Response::new(self.0.finish_guard(build).await?));
+                return Ok(Response::new(cache.finish_guard(build).await?));
             }
             // Messages that have queued up must not keep the thread from locks.
             yield_now().await;
@@ -108,8 +117,7 @@ impl cache_server::Cache for Service {
     }
 
     async fn guard(&self, request: Request<v1::GuardRequest>) -> Result<Response<v1::GuardStatus>> {
-        request.get_ref().check()?;
-        Ok(Response::new(self.0.guard(request.into_inner()).await?))
+        Ok(Response::new(self.cache(&request)?.guard(request.into_inner()).await?))
     }
 
     type BatchStream = BoxStream<'static, Result<v1::CacheReplies>>;
@@ -118,10 +126,10 @@ impl cache_server::Cache for Service {
         &self,
         request: Request<Streaming<v1::CacheRequests>>,
     ) -> Result<Response<Self::BatchStream>> {
-        let session = Session::new(self.0.clone(), self.1.clone(), request.into_inner());
+        let session = Session::new(self.cache(&request)?, self.1.clone(), request.into_inner());
         let rest = stream::try_unfold(session, async |mut session| {
             Ok(session.next().await?.map(|it| (it, session)))
         });
-        Ok(Response::new(stream::iter([Ok(v1::CacheReplies::default())]).chain(rest).boxed()))
+        Ok(Response::new(self.0.admit(stream::iter([Ok(v1::CacheReplies::default())]).chain(rest))?.boxed()))
     }
 }

@@ -1,6 +1,6 @@
 //! One client's batched stream: its calls, its waits, and the invalidations that it is told of.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, slice};
 
 use foldhash::HashSet;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -16,7 +16,10 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Result, Status, Streaming};
 
 use super::stopping;
-use crate::cache::{self, Cache, Check, Error, Notice, Wait};
+use crate::{
+    access::Role,
+    cache::{self, Cache, Check, Error, Notice, Wait},
+};
 
 /// A stream is not read while so many of its requests are under way.
 const MOST_UNDER_WAY: usize = 1 << 16;
@@ -61,8 +64,9 @@ impl<T: Check> Group<T> {
         Self(Vec::new(), Vec::new())
     }
 
-    fn add(&mut self, id: u64, item: T) -> cache::Result<()> {
-        item.check()?;
+    /// An item that would be refused must not take the others with it.
+    fn add(&mut self, cache: &Cache, needed: Role, id: u64, item: T) -> cache::Result<()> {
+        cache.admit(needed, slice::from_ref(&item))?;
         self.0.push(id);
         self.1.push(item);
         Ok(())
@@ -139,7 +143,8 @@ impl Session {
         match notice {
             Ok(Notice::Invalidated(all)) => {
                 let is_wanted = |it: &&v1::Invalidation| {
-                    self.namespaces.len() > MOST_NAMESPACES || self.namespaces.contains(&it.namespace)
+                    (self.namespaces.len() > MOST_NAMESPACES || self.namespaces.contains(&it.namespace))
+                        && self.cache.pass().covers(&it.namespace)
                 };
                 self.out.invalidations.extend(all.iter().filter(is_wanted).cloned());
             }
@@ -184,12 +189,14 @@ impl Session {
                 self.namespaces.insert(namespace.clone());
             }
             let added = match call {
-                Some(Call::Get(lookup)) => gets.add(id, lookup),
-                Some(Call::Claim(lookup)) => claims.add(id, lookup),
-                Some(Call::Fill(filling)) => fills.add(id, filling),
-                Some(Call::Extend(claim)) => extends.add(id, claim),
-                Some(Call::Abandon(claim)) => abandons.add(id, claim),
-                Some(Call::Invalidate(invalidation)) => invalidations.add(id, invalidation),
+                Some(Call::Get(lookup)) => gets.add(&self.cache, Role::Read, id, lookup),
+                Some(Call::Claim(lookup)) => claims.add(&self.cache, Role::Use, id, lookup),
+                Some(Call::Fill(filling)) => fills.add(&self.cache, Role::Use, id, filling),
+                Some(Call::Extend(claim)) => extends.add(&self.cache, Role::Use, id, claim),
+                Some(Call::Abandon(claim)) => abandons.add(&self.cache, Role::Use, id, claim),
+                Some(Call::Invalidate(invalidation)) => {
+                    invalidations.add(&self.cache, Role::Use, id, invalidation)
+                }
                 Some(Call::Heartbeat(_)) => {
                     self.beats.push_back((id, self.cache.ask_for_beat()));
                     Ok(())

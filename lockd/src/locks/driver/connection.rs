@@ -7,7 +7,10 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use lockd_store::voter::{CoordinatorWire, EncodedOps, Event, View};
+use lockd_store::{
+    Credentials,
+    voter::{CoordinatorWire, EncodedOps, Event, View},
+};
 use tokio::time::{sleep, timeout};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
@@ -28,17 +31,23 @@ enum State {
 
 pub struct Connection {
     address: String,
+    credentials: Credentials,
     state: State,
     pause: Duration,
 }
 
 impl Connection {
-    pub fn new(address: String) -> Self {
-        Self { state: connect(address.clone(), Duration::ZERO), address, pause: FIRST_PAUSE }
+    pub fn new(address: String, credentials: Credentials) -> Self {
+        Self {
+            state: connect(address.clone(), credentials.clone(), Duration::ZERO),
+            address,
+            credentials,
+            pause: FIRST_PAUSE,
+        }
     }
 
     pub fn reconnect(&mut self) {
-        self.state = connect(self.address.clone(), self.pause);
+        self.state = connect(self.address.clone(), self.credentials.clone(), self.pause);
         self.pause = (self.pause + self.pause / 32).min(LONGEST_PAUSE);
     }
 
@@ -70,12 +79,12 @@ impl Connection {
     }
 }
 
-fn connect(address: String, pause: Duration) -> State {
+fn connect(address: String, credentials: Credentials, pause: Duration) -> State {
     State::Connecting(Box::pin(async move {
         if !pause.is_zero() {
             sleep(pause).await;
         }
         let late = |_| io::Error::other(format!("it has not taken a connection within {CONNECT_LIMIT:?}"));
-        timeout(CONNECT_LIMIT, CoordinatorWire::connect(&address)).await.map_err(late)?
+        timeout(CONNECT_LIMIT, CoordinatorWire::connect(&address, &credentials)).await.map_err(late)?
     }))
 }

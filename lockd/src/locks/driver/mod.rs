@@ -13,6 +13,7 @@ use std::{
 };
 
 use lockd_store::{
+    Credentials,
     clock::{Alarm, Moment},
     voter::{EncodedOps, Name, Token},
 };
@@ -23,6 +24,7 @@ use self::{
     streams::Streams,
 };
 use super::{Caller, Coordinator, Health, Now, Outcome, Problem, handle::Message};
+use crate::config::Limits;
 
 /// One voter's share of a turn.
 const BATCHES_PER_TURN: usize = 64;
@@ -48,13 +50,17 @@ fn now() -> Now {
 impl Driver {
     pub(super) fn new(
         voters: Vec<String>,
+        credentials: &Credentials,
+        limits: Limits,
         inbox: mpsc::UnboundedReceiver<Message>,
         room: Arc<Semaphore>,
         revocations: broadcast::Sender<Token>,
     ) -> (Self, watch::Receiver<Health>) {
-        let coordinator = Coordinator::new(&voters, lockd_store::random_id(), now());
+        let mut coordinator = Coordinator::new(&voters, lockd_store::random_id(), now());
+        coordinator.limits = limits;
         let (health, watcher) = watch::channel(coordinator.health());
-        let connections = voters.into_iter().map(Connection::new).collect();
+        let connections =
+            voters.into_iter().map(|voter| Connection::new(voter, credentials.clone())).collect();
         let (messages, streams, watchers) = Default::default();
         (
             Self { coordinator, connections, inbox, messages, room, streams, health, revocations, watchers },
@@ -152,6 +158,7 @@ impl Driver {
                 };
             }
             Message::Cache(cache) => self.coordinator.cache = Some(cache),
+            Message::Tally(sender) => _ = sender.send(self.coordinator.tally()),
             Message::Stop => self.coordinator.stop(now),
         }
         0

@@ -31,6 +31,8 @@ enum Defeat {
     Taken,
     /// Attempts that cannot win may stand in each other's way.
     Split,
+    /// Its owner holds as many names as one may.
+    Surfeit,
     Abandoned,
     NoMajority,
 }
@@ -105,6 +107,8 @@ impl Coordinator {
         });
         if round.count(|answer| matches!(answer, Answer::No)) > 0 {
             Some(Defeat::Abandoned)
+        } else if round.count(|answer| matches!(answer, Answer::Surfeit)) >= majority {
+            Some(Defeat::Surfeit)
         } else if willing >= majority {
             Some(Defeat::LowToken)
         } else if willing + free.clone().count() >= majority {
@@ -140,6 +144,13 @@ impl Coordinator {
                 let cause = "this lease id was abandoned or revoked; make a new one for each acquire";
                 self.finish(call, Outcome::Failed(Error::Invalid(cause.into())));
             }
+            Defeat::Surfeit => {
+                let (owner, most) = (&acquire.owner, self.limits.leases_per_client);
+                let cause = format!(
+                    "the owner {owner:?} would hold more than {most} names, which is the limit (max-leases-per-client)"
+                );
+                self.finish(call, Outcome::Failed(Error::Limit(cause)));
+            }
             Defeat::LowToken if retries <= TOKEN_RETRIES => {
                 // A node with a faster clock may keep raising the mark, so leap ever further ahead of it.
                 let leap = if retries > 1 { 256 << retries.min(12) } else { 0 };
@@ -170,6 +181,9 @@ impl Coordinator {
                 self.begin_at(call, now + pause);
             }
             _ => {
+                if pending.ticket.is_none() {
+                    self.contention.note(acquire.names.first());
+                }
                 let holders = rival(round).map(|(vote, _)| Holder::from(vote));
                 self.finish(call, Outcome::Held(holders.into_iter().collect()));
             }

@@ -14,10 +14,6 @@ use super::{
 };
 use crate::locks::{Acquire, Call, Error, Holder, Outcome};
 
-/// A node holds so many calls at most, nearly all of them waiters. Renewals and releases are always let in.
-const MOST_CALLS: usize = 1 << 20;
-/// With so many calls before the voters, more would only lengthen their queues.
-pub const MOST_ASKING: usize = 1 << 13;
 /// The pause before a round that found no majority is made again.
 const RETRY: Duration = Duration::from_millis(10);
 
@@ -55,7 +51,7 @@ impl Coordinator {
             self.withdraw(acquire);
         }
         match self.admit(caller, call) {
-            Ok(call) => self.begin(call),
+            Ok(call) => self.begin_or_hold_back(call),
             Err(refusal) => self.output.outcomes.push((caller, Outcome::Failed(refusal))),
         }
     }
@@ -63,11 +59,6 @@ impl Coordinator {
     fn admit(&mut self, caller: Caller, mut call: Call) -> Result<CallKey, Error> {
         if self.stopping {
             return Err(Error::Stopping);
-        }
-        if self.calls.len() >= MOST_CALLS && matches!(call, Call::Acquire(_)) {
-            return Err(Error::Limit(format!(
-                "this node has {MOST_CALLS} calls waiting, which is its limit"
-            )));
         }
         let Entry::Vacant(entry) = self.callers.entry(caller) else {
             return Err(Error::Invalid(format!(
@@ -95,11 +86,6 @@ impl Coordinator {
             targets: None,
         };
         Ok(*entry.insert(self.calls.insert(pending)))
-    }
-
-    /// Whether new calls should be held back for now.
-    pub fn is_saturated(&self) -> bool {
-        self.asking >= MOST_ASKING
     }
 
     /// Withdraws a stream's acquires. Its other calls are worth finishing.
@@ -234,6 +220,7 @@ impl Coordinator {
     pub(super) fn finish(&mut self, call: CallKey, outcome: Outcome) {
         let haste = if matches!(outcome, Outcome::Granted(_)) { Haste::Soon } else { Haste::Now };
         if let Some(pending) = self.forget(call, haste) {
+            self.tally.note(&pending.call, &outcome, self.now.boot - pending.began, pending.ticket.is_some());
             self.output.outcomes.push((pending.caller, outcome));
         }
     }

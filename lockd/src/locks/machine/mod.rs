@@ -7,14 +7,16 @@ mod keeping;
 mod links;
 mod listing;
 mod membership;
+mod overload;
 mod revoking;
 mod rounds;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod waiting;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     mem,
     time::Duration,
 };
@@ -26,14 +28,17 @@ use lockd_store::{
 };
 use slotmap::SlotMap;
 
+pub use self::tally::Tally;
 use self::{
     calls::Pending,
     links::{Batch, Haste, Links},
     membership::Membership,
     rounds::Rounds,
+    tally::Contention,
     waiting::Queue,
 };
 use super::Outcome;
+use crate::config::Limits;
 
 /// Voters hear from a coordinator at least this often, which keeps its waiters in their queues.
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -97,6 +102,7 @@ pub struct Coordinator {
     id: CoordinatorId,
     /// The cache that this node uses. Voters pass it on to the other nodes.
     pub cache: Option<CacheId>,
+    pub limits: Limits,
     now: Now,
     random: fastrand::Rng,
     links: Links,
@@ -107,8 +113,11 @@ pub struct Coordinator {
     rounds: Rounds,
     /// How many calls wait for a round.
     asking: usize,
+    /// New acquires that are held back, oldest first.
+    backlog: VecDeque<CallKey>,
     /// This node's waiters, by their first names.
     queues: BTreeMap<Name, Queue>,
+    waiters: usize,
     /// Leases that may be repaired. Those that wait for a mend are given in full. A release strikes its lease
     /// off, so that no repair follows it.
     repairable: HashMap<AttemptId, Option<Box<(Names, Lease)>>>,
@@ -120,6 +129,8 @@ pub struct Coordinator {
     timers: BTreeSet<(Moment, Timer)>,
     next_heartbeat: Moment,
     stopping: bool,
+    tally: Tally,
+    contention: Contention,
     output: Output,
 }
 
@@ -140,6 +151,7 @@ impl Coordinator {
             rounds: Rounds::default(),
             asking: 0,
             queues: BTreeMap::new(),
+            waiters: 0,
             repairable: HashMap::default(),
             watched: BTreeSet::new(),
             highest_token: Token(0),
@@ -147,6 +159,10 @@ impl Coordinator {
             timers: BTreeSet::new(),
             next_heartbeat: now.boot,
             stopping: false,
+            limits: Limits::default(),
+            backlog: VecDeque::new(),
+            tally: Tally::default(),
+            contention: Contention::default(),
             output: Output::default(),
         }
     }
@@ -155,6 +171,7 @@ impl Coordinator {
     pub fn link_up(&mut self, now: Now, voter: usize) {
         self.now = now;
         self.links.open(voter);
+        self.links.send(voter, Op::Limit(self.limits.leases_per_client as u64), Haste::Now);
         self.links.send(voter, Op::Ping(self.id, self.cache), Haste::Now);
     }
 
@@ -213,6 +230,7 @@ impl Coordinator {
                 Timer::Mend(attempt) => self.mend(attempt),
             }
         }
+        self.work_off_backlog();
     }
 
     fn heartbeat(&mut self) {
@@ -223,6 +241,7 @@ impl Coordinator {
         self.links.send_to(self.links.connected(), Op::Ping(self.id, self.cache), Haste::Now);
         self.expire_rounds();
         self.shrink();
+        self.contention.fade(self.now.boot);
         self.review_membership();
         if self.membership.lost_since().is_some_and(|since| self.now.boot - since >= GRACE) {
             self.fail_idle_calls(&self.no_quorum());
@@ -232,8 +251,9 @@ impl Coordinator {
     /// Gives back what a burst made the tables grow by.
     fn shrink(&mut self) {
         self.rounds.shrink();
-        self.repairable.shrink_to(calls::MOST_ASKING);
-        if self.calls.is_empty() && self.rounds.oldest().is_none() {
+        self.repairable.shrink_to(overload::MOST_ASKING);
+        self.backlog.shrink_to(4 * self.backlog.len());
+        if self.calls.is_empty() && self.rounds.oldest().is_none() && self.backlog.is_empty() {
             self.calls = SlotMap::with_key();
         }
     }
@@ -253,9 +273,10 @@ impl Coordinator {
     /// Whether it remembers nothing of any call.
     #[cfg(test)]
     pub fn is_idle(&self) -> bool {
-        let tables = [self.calls.len(), self.callers.len(), self.queues.len(), self.repairable.len()];
+        let tables =
+            [self.calls.len(), self.callers.len(), self.queues.len(), self.waiters, self.repairable.len()];
         let calls_timers = self.timers.iter().filter(|(_, timer)| matches!(timer, Timer::Call(_)));
-        tables == [0; 4] && self.rounds.oldest().is_none() && self.asking == 0 && calls_timers.count() == 0
+        tables == [0; 5] && self.rounds.oldest().is_none() && self.asking == 0 && calls_timers.count() == 0
     }
 
     /// The wall clock as a token or a ticket. The cap leaves room above a clock that is far ahead.

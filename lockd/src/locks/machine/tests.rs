@@ -5,7 +5,7 @@ use lockd_store::voter::{
 };
 
 use super::*;
-use crate::locks::{Call, Terms};
+use crate::locks::{Call, Error, Terms};
 
 const TTL: Ttl = Ttl::from_millis(300);
 
@@ -80,7 +80,10 @@ impl Bench {
     fn sent_to(&mut self, voter: usize) -> Vec<Op> {
         let requests =
             self.coordinator.take_output().batches.into_iter().filter_map(|batch| batch.request(voter));
-        requests.flat_map(|request| request.ops).filter(|op| !matches!(op, Op::Ping(..))).collect()
+        requests
+            .flat_map(|request| request.ops)
+            .filter(|op| !matches!(op, Op::Ping(..) | Op::Limit(_)))
+            .collect()
     }
 }
 
@@ -193,4 +196,27 @@ fn a_made_up_ticket_does_not_raise_later_ones() {
     bench.call(Call::Acquire(terms.check().unwrap()));
     bench.answer(&[0, 1, 2], 1, &held(100));
     assert!(matches!(bench.coordinator.take_output().outcomes[..], [(_, Outcome::Queued(Ticket(1000)))]));
+}
+
+#[test]
+fn under_overload_renewals_and_releases_pass_the_acquires_which_are_soon_refused() {
+    let mut bench = Bench::new();
+    (0..overload::MOST_ASKING + 3).for_each(|_| bench.acquire(0));
+    assert_eq!(bench.sent_to(0).len(), overload::MOST_ASKING);
+    bench.renew();
+    bench.release();
+    assert!(matches!(
+        bench.sent_to(0)[..],
+        [Op::Ask(_, Question::Renew { .. }), Op::Ask(_, Question::Release { .. })]
+    ));
+
+    (1..=3).for_each(|round| bench.answer(&[0, 1, 2], round, &Answer::Yes));
+    bench.pass(499);
+    assert!(matches!(bench.sent_to(0)[..], [Op::Ask(_, Question::Vote { .. })]));
+    bench.pass(1);
+    let refused = bench.coordinator.take_output().outcomes;
+    assert!(matches!(
+        refused[..],
+        [(_, Outcome::Failed(Error::Limit(_))), (_, Outcome::Failed(Error::Limit(_)))]
+    ));
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use lockd_store::voter::{Answer, LeaseId, Mode, Name, Op, Ticket, Token, Waiter};
 
 use super::{CallKey, Coordinator, links::Haste, rounds::Round};
-use crate::locks::{Acquire, Call, Outcome};
+use crate::locks::{Acquire, Call, Error, Outcome};
 
 /// This node's first waiter for a name tries this often unwoken, in case a message was lost.
 const POLL: Duration = Duration::from_secs(1);
@@ -30,7 +30,10 @@ impl Coordinator {
             }
         }
         let (queued, woken) = (pending.ticket.is_some(), pending.woken.len());
-        if !queued {
+        if !queued && self.waiters >= self.limits.waiters {
+            let cause = format!("this node has {} waiters, which is its limit (max-waiters)", self.waiters);
+            return self.finish(call, Outcome::Failed(Error::Limit(cause)));
+        } else if !queued {
             self.join_queue(call, last);
         }
         if woken >= self.links.majority() { self.rise(call) } else { self.sleep(call) }
@@ -50,6 +53,8 @@ impl Coordinator {
         self.highest_ticket = fresh;
         queue.insert((ticket, lease), call);
         pending.ticket = Some(ticket);
+        self.waiters += 1;
+        self.contention.note(acquire.names.first());
         self.links.send_to(self.links.reachable(), Op::Wait { waiter, lease, ticket }, haste);
         self.output.outcomes.push((pending.caller, Outcome::Queued(ticket)));
     }
@@ -69,6 +74,7 @@ impl Coordinator {
 
     pub(super) fn leave_queue(&mut self, name: &Name, place @ (ticket, lease): Place, haste: Haste) {
         self.links.send_to(self.links.reachable(), Op::Leave { name: name.clone(), lease, ticket }, haste);
+        self.waiters -= 1;
         let Some(queue) = self.queues.get_mut(name) else { return };
         queue.remove(&place);
         match queue.first_key_value() {

@@ -157,7 +157,9 @@ impl Voter {
                     let left = self.queues.leave(&name, Place { ticket, lease, session });
                     left.iter().flat_map(Names::iter).for_each(|name| self.stir(name));
                 }
-                Op::Limit(most) => _ = self.sessions.entry(session).and_modify(|open| open.most_votes = Some(most)),
+                Op::Limit(most) => {
+                    _ = self.sessions.entry(session).and_modify(|open| open.most_votes = Some(most))
+                }
                 Op::Watch(name) => {
                     self.is_watched = true;
                     self.sessions.entry(session).and_modify(|open| _ = open.watched.insert(name));

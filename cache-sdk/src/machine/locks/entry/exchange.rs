@@ -23,10 +23,10 @@ impl Entry {
         self.flight = Flight::Sent(now);
         let (name, also) = (self.ask.name.clone(), self.ask.also.clone());
         match &mut self.phase {
-            Phase::Asking { lease_id, request_id, ticket, last, patience } => {
+            Phase::Asking { lease_id, request_id, ticket, last, is_queued, patience } => {
                 let wait_ms = (patience.wait_until() - now).as_micros().div_ceil(1000) as u64;
                 *lease_id = uuid::Builder::from_random_bytes(random().to_be_bytes()).into_uuid();
-                (*request_id, *last) = (id, wait_ms <= MAX_WAIT_MS);
+                (*request_id, *last, *is_queued) = (id, wait_ms <= MAX_WAIT_MS, false);
                 Some(Call::Acquire(AcquireRequest {
                     name,
                     also,
@@ -77,10 +77,10 @@ impl Entry {
     }
 
     fn handle_acquired(&mut self, now: Moment, sent: Moment, outcome: Outcome) {
-        let Phase::Asking { ticket, last, patience, .. } = &mut self.phase else { return };
+        let Phase::Asking { ticket, last, is_queued, patience, .. } = &mut self.phase else { return };
         match outcome {
             Outcome::Queued(queued) => {
-                *ticket = Some(queued.ticket);
+                (*ticket, *is_queued) = (Some(queued.ticket), true);
                 patience.queued(now);
             }
             Outcome::Granted(grant) => {

@@ -22,6 +22,8 @@ enum Phase {
         request_id: u64,
         ticket: Option<u64>,
         last: bool,
+        /// The node has said that this request waits.
+        is_queued: bool,
         patience: Patience,
     },
     /// Granted so long after it was asked for that it is renewed before the caller gets it.
@@ -89,8 +91,14 @@ pub(super) struct Entry {
 impl Entry {
     pub fn new(now: Moment, ask: Ask) -> Self {
         let patience = Patience::new(now, now + ask.wait);
-        let asking =
-            Phase::Asking { lease_id: Uuid::nil(), request_id: 0, ticket: None, last: true, patience };
+        let asking = Phase::Asking {
+            lease_id: Uuid::nil(),
+            request_id: 0,
+            ticket: None,
+            last: true,
+            is_queued: false,
+            patience,
+        };
         let mut entry = Self::in_phase(ask, asking);
         if let Err(error) = entry.ask.check() {
             entry.enter(Phase::Ended(Err(error)));
@@ -132,6 +140,11 @@ impl Entry {
 
     pub fn has_request(&self) -> bool {
         self.flight == Flight::Due
+    }
+
+    /// Whether it is an acquire that a node is working on.
+    pub fn is_unanswered(&self) -> bool {
+        matches!((&self.phase, self.flight), (Phase::Asking { is_queued: false, .. }, Flight::Sent(_)))
     }
 
     pub fn is_done(&self) -> bool {

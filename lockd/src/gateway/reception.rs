@@ -1,0 +1,118 @@
+//! The layer that finds out who a request is from, and gives it a trace id.
+
+use std::{
+    fmt,
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Context, Poll},
+};
+
+use axum::extract::ConnectInfo;
+use futures_util::future::BoxFuture;
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, header::AUTHORIZATION};
+use tokio::time::Instant;
+use tower::Service;
+use tracing::Level;
+
+use super::{Gateway, Peer};
+use crate::{access::Pass, locks::Error};
+
+const TRACE_ID: HeaderName = HeaderName::from_static("lockd-trace-id");
+
+/// That of the request's W3C `traceparent`, or else a new one.
+#[derive(Clone, Copy)]
+pub struct TraceId(u128);
+
+impl TraceId {
+    fn of(headers: &HeaderMap) -> Self {
+        let given = headers.get("traceparent").and_then(|parent| parent.to_str().ok()?.split('-').nth(1));
+        let given = given.and_then(|id| const_hex::decode_to_array(id).ok()).map(u128::from_be_bytes);
+        Self(given.filter(|id| *id != 0).unwrap_or_else(|| fastrand::u128(1..)))
+    }
+}
+
+impl fmt::Display for TraceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(const_hex::Buffer::<16>::new().format(&self.0.to_be_bytes()))
+    }
+}
+
+/// Whom a call is made for.
+#[derive(Clone)]
+pub struct Visitor {
+    pub pass: Arc<Pass>,
+    /// None is the node itself.
+    pub origin: Option<(SocketAddr, TraceId)>,
+}
+
+/// The layer's verdict, in a request's extensions. Probes and pages that need no token ignore it.
+#[derive(Clone)]
+pub struct Welcome(Result<Visitor, Error>);
+
+impl Welcome {
+    pub fn of(extensions: &Extensions) -> Result<&Visitor, Error> {
+        extensions.get::<Self>().expect("every request passes the reception").0.as_ref().map_err(Clone::clone)
+    }
+}
+
+#[derive(Clone)]
+pub struct Reception<S>(S, Gateway);
+
+impl<S> Reception<S> {
+    pub fn new(inner: S, gateway: &Gateway) -> Self {
+        Self(inner, gateway.clone())
+    }
+
+    fn receive(&self, headers: &HeaderMap, peer: Peer, trace: TraceId) -> Result<Visitor, Error> {
+        let parts = &self.1.0;
+        if peer.is_past_limit {
+            parts.traffic.past_limit.fetch_add(1, Relaxed);
+            let most = parts.limits.connections;
+            return Err(Error::Limit(format!(
+                "this node has {most} connections, which is its limit (max-connections)"
+            )));
+        }
+        let pass = parts.tokens.pass(headers.get(AUTHORIZATION)).inspect_err(|_| {
+            parts.traffic.unknown_tokens.fetch_add(headers.contains_key(AUTHORIZATION).into(), Relaxed);
+        })?;
+        Ok(Visitor { pass, origin: Some((peer.address, trace)) })
+    }
+}
+
+impl<S, In, Out> Service<Request<In>> for Reception<S>
+where
+    S: Service<Request<In>, Response = Response<Out>, Future: Send + 'static>,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<S::Response, S::Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.0.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request<In>) -> Self::Future {
+        let (extensions, trace) = (request.extensions(), TraceId::of(request.headers()));
+        let peer =
+            extensions.get::<Peer>().or_else(|| extensions.get::<ConnectInfo<Peer>>().map(|info| &info.0));
+        let peer = *peer.expect("both servers say where a request is from");
+        let welcome = self.receive(request.headers(), peer, trace);
+        // The query is left out: it may have a claim.
+        let logged = tracing::enabled!(Level::DEBUG).then(|| {
+            let token = welcome.as_ref().map(|visitor| visitor.pass.name.clone()).unwrap_or_default();
+            (format!("{} {}", request.method(), request.uri().path()), token, Instant::now())
+        });
+        request.extensions_mut().insert(Welcome(welcome));
+        let answer = self.0.call(request);
+        Box::pin(async move {
+            let mut response = answer.await?;
+            if let Some((request, token, began)) = logged {
+                let (status, took_us) = (response.status().as_u16(), began.elapsed().as_micros() as u64);
+                let grpc_status = response.headers().get("grpc-status").and_then(|code| code.to_str().ok());
+                tracing::debug!(trace_id = %trace, from = %peer.address, token, request, status, grpc_status, took_us, "answered");
+            }
+            response.headers_mut().extend(HeaderValue::try_from(trace.to_string()).map(|id| (TRACE_ID, id)));
+            Ok(response)
+        })
+    }
+}
