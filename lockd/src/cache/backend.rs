@@ -45,7 +45,7 @@ pub fn bytes(reply: Value) -> bytes::Bytes {
     if let Value::BulkString(bytes) = reply { bytes.into() } else { bytes::Bytes::new() }
 }
 
-/// Names the store's run if a restart or a failover can undo its writes, and is zeros otherwise. Every stamp
+/// Names the store's run if a restart or a failover can undo its writes, and an embedded store's deployment. Every stamp
 /// begins with it, so nothing that was cached before such an event is served after it.
 pub type Run = [u8; 8];
 

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context;
 use futures_util::future::try_join_all;
 use lockd_store::{clock::Moment, proxy, voter::CacheId};
 use redis::{
@@ -121,8 +122,12 @@ impl Cache {
             let session = async {
                 let primaries = target.primaries().await?;
                 let serve = async {
-                    let (link, mut follower) = open(&primaries, &self.0.layout).await?;
-                    if !target.is_embedded {
+                    let (mut link, mut follower) = open(&primaries, &self.0.layout).await?;
+                    if target.is_embedded {
+                        // A backup is restored into a new deployment, and has values that were invalidated since.
+                        let deployment = locks.health().borrow().deployment.context("the voters are not reached yet")?;
+                        link.run = (u64::from_le_bytes(link.run) ^ deployment.0).to_le_bytes();
+                    } else {
                         check_permissions(&mut follower, &self.0.layout.probe()).await?;
                     }
                     self.forget_guards();

@@ -10,6 +10,7 @@ mod family;
 mod faults;
 mod grpc;
 mod http;
+mod operating;
 #[cfg(feature = "outside")]
 mod outside;
 mod peers;

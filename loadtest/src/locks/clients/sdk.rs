@@ -7,7 +7,7 @@ use super::{Locker, Order, Release, TTL, WAIT};
 use crate::locks::{checker::Role, kind::Kind};
 
 #[derive(Clone)]
-pub struct SdkLocker(Client);
+pub struct SdkLocker(pub Client);
 
 impl SdkLocker {
     /// The tasks share one client, as those of a microservice do.

@@ -3,6 +3,8 @@
 mod faults;
 mod keeping;
 mod memory;
+mod operating;
+mod overload;
 mod speed;
 
 use std::{num::NonZeroUsize, time::Duration};
@@ -36,7 +38,8 @@ pub struct Args {
     /// The numbers of client threads to try. Each contender is reported with its best
     #[arg(long, default_value = "1,2", value_delimiter = ',', value_parser = threads::count)]
     threads: Vec<NonZeroUsize>,
-    /// How many locks the memory row holds. The guards row holds a tenth as many, for 40 times --seconds
+    /// How many locks the memory row holds. The guards row holds a tenth as many, for 40 times --seconds, and the idle
+    /// row opens a hundredth as many connections
     #[arg(long, default_value = "1000000")]
     held: NonZeroUsize,
     #[command(flatten)]
@@ -69,6 +72,14 @@ enum Work {
     Leaders,
     /// Many guards kept by one client's watchdog
     Guards,
+    /// Far more acquires than 3 nodes can serve, while leases are kept
+    Overload,
+    /// The time to a node's first grant, and its memory when idle
+    Start,
+    /// The memory of idle connections
+    Idle,
+    /// Tokens, scrapes and TLS, beside a node without
+    Access,
 }
 
 /// What every row needs to know.
@@ -98,6 +109,10 @@ pub async fn run(args: Args) -> Result<()> {
             Work::LongQueue => speed::long_queue(&bench).await,
             Work::Leaders => keeping::leaders(&bench).await,
             Work::Guards => keeping::guards(&bench).await,
+            Work::Overload => overload::row(&bench).await,
+            Work::Start => operating::start(&bench).await,
+            Work::Idle => operating::idle(&bench).await,
+            Work::Access => operating::access(&bench).await,
             Work::Memory => memory::row(&bench).await,
         };
         report.add(work.to_possible_value().expect("no row is hidden").get_name(), row?)?;

@@ -1,6 +1,7 @@
-//! Tests that need outside programs: `faketime`, `redis-server`, PostgreSQL and MariaDB. Run them with
+//! Tests that need outside programs: `faketime`, `redis-server`, PostgreSQL, MariaDB, Chromium and `promtool`. Run them with
 //! `--features outside`.
 
+mod dashboard;
 mod follow;
 
 use std::{

@@ -1,12 +1,9 @@
 //! Followers that die, and logs that go.
 
 use lockd::testing::{Engine, Ports, eventually};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
 
 use super::{PRODUCTS, RULE, Shop, on_both};
+use crate::operating::get_text;
 
 on_both!(
     a_successor_goes_on_where_a_killed_follower_was_and_through_a_restart_of_the_database,
@@ -67,9 +64,7 @@ async fn the_lag_grows_while_lockd_is_away_and_no_change_is_lost(engine: Engine)
     let (mut shop, ports) = (shop(engine).await, Ports::reserve().unwrap());
     shop.follow(&format!("metrics-listen = '{}'\n{RULE}", ports.address(0))).await;
     let metric = async |name: &str| {
-        let (mut stream, mut text) = (TcpStream::connect(ports.address(0)).await.unwrap(), String::new());
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
-        stream.read_to_string(&mut text).await.unwrap();
+        let text = get_text(ports.address(0), "/metrics", "").await;
         let value = text.lines().find_map(|line| line.strip_prefix(&format!("lockd_follow_{name} ")));
         value.unwrap().parse::<f64>().unwrap()
     };
