@@ -109,8 +109,17 @@ impl<T: Send + Sync + 'static> Cache<T> {
 
     /// Says what the namespace's guard is doing. Rebuild one that is doubted.
     pub async fn guard_state(&self) -> Result<GuardState, Error> {
-        let request =
-            GuardRequest { namespace: self.0.settings.namespace.clone(), ..GuardRequest::default() };
+        self.ask_guard(false).await
+    }
+
+    /// Removes the namespace's guard, so that every key reaches the loader again. Cached values stay.
+    pub async fn remove_guard(&self) -> Result<(), Error> {
+        self.ask_guard(true).await.map(drop)
+    }
+
+    async fn ask_guard(&self, remove: bool) -> Result<GuardState, Error> {
+        let namespace = self.0.settings.namespace.clone();
+        let request = GuardRequest { namespace, remove, ..GuardRequest::default() };
         Ok(state(self.0.link.stub().await?.guard(request).await.map_err(refusal)?.get_ref()))
     }
 }

@@ -4,6 +4,7 @@ use std::{cell::Cell, time::Duration};
 
 use anyhow::{Result, bail};
 use cache_sdk::GuardState;
+use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::{Follower, database::Database, rule, session::End};
@@ -15,16 +16,24 @@ const SPARE_KEYS: u64 = 100_000;
 const MOST_KEYS: u64 = 55_000_000;
 
 impl Follower {
+    /// The places of the namespaces that have a guard.
+    fn guarded(&self) -> impl Iterator<Item = usize> {
+        let rules = &self.config.rules;
+        (0..self.caches.len()).filter(|place| rules.iter().any(|it| it.has_guard && it.namespace == *place))
+    }
+
+    /// A guard that nobody adds to would hide new rows. The next session builds it again.
+    pub(super) async fn remove_guards(&self) -> Result<(), cache_sdk::Error> {
+        try_join_all(self.guarded().map(|place| self.caches[place].remove_guard())).await.map(drop)
+    }
+
     /// Never ends. `changed_keys` counts what has been added to each guard.
     pub(super) async fn keep_guards<D: Database>(
         &self,
         tables: &D::Tables,
         changed_keys: &[Cell<usize>],
     ) -> Result<End> {
-        let is_guarded =
-            |place: &usize| self.config.rules.iter().any(|it| it.has_guard && it.namespace == *place);
-        let mut guards: Vec<_> =
-            (0..self.caches.len()).filter(is_guarded).map(|it| (it, SPARE_KEYS)).collect();
+        let mut guards: Vec<_> = self.guarded().map(|place| (place, SPARE_KEYS)).collect();
         loop {
             sleep(LOOK_EVERY).await;
             for (place, room) in &mut guards {

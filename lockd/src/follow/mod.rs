@@ -86,15 +86,21 @@ impl Follower {
             let said = (format!("{cause:#}"), self.metrics.sessions.get());
             if complaint.as_ref() != Some(&said) {
                 tracing::error!("not following: {}", said.0);
-                // This may last, and a guard would hide new rows meanwhile.
-                if cause.is::<WrongSetUp>()
-                    && Batch::whole(self.caches.len()).send(&self.caches).await.is_err()
-                {
-                    tracing::error!("the namespaces could not be invalidated either");
+                if let Err(cause) = self.leave_cache(&cause).await {
+                    tracing::error!("the guards and the namespaces are left as they were: {cause}");
                 }
                 complaint = Some(said);
             }
             sleep(RETRY).await;
+        }
+    }
+
+    /// Makes the cache as safe as it can be while the log is not read, which may last.
+    async fn leave_cache(&self, cause: &anyhow::Error) -> Result<(), cache_sdk::Error> {
+        if cause.is::<WrongSetUp>() {
+            Batch::whole(self.caches.len()).send(&self.caches).await
+        } else {
+            self.remove_guards().await
         }
     }
 

@@ -49,7 +49,11 @@ impl Follower {
         };
         let (log, start, vouched_for) = match resumed {
             Some(resumed) => resumed,
-            None => database.begin(config).await.map(|(log, start)| (log, start, Vec::new()))?,
+            None => {
+                // A new log may take long to open, and what is cached is in doubt already.
+                Batch::whole(self.caches.len()).send(&self.caches).await?;
+                database.begin(config).await.map(|(log, start)| (log, start, Vec::new()))?
+            }
         };
         let bookmark = Bookmark::new(description.origin.clone(), start, self.digests(&description));
         self.metrics.sessions.inc();

@@ -48,6 +48,9 @@ impl Source {
                 _ => bail!("its sslmode must be disable or verify-full"),
             }
         }
+        if ca_file.is_some() {
+            lockd_store::Tls::client_config(ca_file.as_deref())?;
+        }
         Ok(Self {
             dialect,
             host: url.host_str().context("it names no host")?.trim_matches(['[', ']']).to_lowercase(),
@@ -58,6 +61,17 @@ impl Source {
             has_tls,
             ca_file,
         })
+    }
+
+    /// Says why no connection was made, and what to look at.
+    pub fn unreachable(&self, cause: &dyn fmt::Display) -> anyhow::Error {
+        let (cause, server) =
+            (format!("{cause:#}"), if self.dialect == Dialect::Postgres { "PostgreSQL" } else { "MySQL" });
+        let advice = match cause.contains("UnknownIssuer") {
+            true => "name its certificate's authority in `ca-file`".into(),
+            false => format!("check that {server} listens there"),
+        };
+        anyhow::anyhow!("cannot connect to {self}: {cause}; {advice}")
     }
 }
 

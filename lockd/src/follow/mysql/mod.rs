@@ -7,7 +7,7 @@ mod spelling;
 mod statements;
 mod stream;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use mysql_async::{Conn, OptsBuilder, Row, SslOpts, prelude::Queryable};
 use tokio::{sync::watch, time::timeout};
@@ -22,8 +22,12 @@ use super::{
     source::Source,
 };
 
+/// A paused follower's scan lets go of its table after `net_write_timeout`.
+const SETTINGS: &str =
+    "SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1, autocommit = 1, net_write_timeout = 10";
 /// A login, a database, a table or a privilege is refused.
 const DENIED: [u16; 5] = [1044, 1045, 1142, 1227, 1698];
+const WRONG_LOGIN: [u16; 2] = [1045, 1698];
 const NO_DATABASE: u16 = 1049;
 const BAD_SYNTAX: u16 = 1064;
 const REPLICATION: &str = "REPLICATION SLAVE, REPLICATION CLIENT ON *.*";
@@ -94,9 +98,12 @@ impl Database for MySql {
             .db_name(Some(&source.database))
             .ssl_opts(source.has_tls.then_some(tls))
             .max_allowed_packet(Some(1 << 30))
-            .init(vec!["SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1, autocommit = 1"]);
+            .init(vec![SETTINGS]);
         let connecting = timeout(CONNECT_LIMIT, Conn::new(options)).await;
-        let mut connection = match connecting.with_context(|| format!("cannot connect to {source}"))? {
+        let mut connection = match connecting.map_err(|late| source.unreachable(&late))? {
+            Err(cause) if WRONG_LOGIN.contains(&code_of(&cause)) => {
+                return Err(WrongSetUp(format!("{cause}; check `source`")).into());
+            }
             Err(cause) if DENIED.contains(&code_of(&cause)) || code_of(&cause) == NO_DATABASE => {
                 let (database, user) = (quoted(&source.database), quoted(&source.user));
                 return Err(WrongSetUp(format!(
@@ -104,7 +111,7 @@ impl Database for MySql {
                 ))
                 .into());
             }
-            connected => connected.map_err(|cause| anyhow!("cannot connect to {source}: {cause}"))?,
+            connected => connected.map_err(|cause| source.unreachable(&cause))?,
         };
         let account: String = connection.query_first("SELECT CURRENT_USER()").await?.unwrap_or_default();
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));

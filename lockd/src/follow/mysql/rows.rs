@@ -51,6 +51,11 @@ impl<'a> Rows<'a> {
             let is_unsigned = self.chosen.contains(&(place, true));
             let value = match nulls[index / 8] >> (index % 8) & 1 {
                 1 => BinlogValue::Value(Value::NULL),
+                // The library overflows on a negative time. None is ever spelt, so its bytes will do.
+                _ if kind == ColumnType::MYSQL_TYPE_TIME2 => {
+                    let digits = usize::from(particulars.first().copied().unwrap_or(0));
+                    BinlogValue::Value(self.input.parse::<&[u8]>(3 + digits.div_ceil(2))?.into())
+                }
                 _ => self.input.parse((kind, particulars, is_unsigned, false))?,
             };
             if let BinlogValue::Value(mut value) = value {

@@ -1,6 +1,6 @@
 //! Checks the server and the followed tables.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Once};
 
 use anyhow::{Context, Result};
 use mysql_async::{Row, prelude::Queryable};
@@ -53,6 +53,8 @@ pub struct Table {
     pub name: Name,
     pub fields: Vec<Field>,
     pub parents: Vec<Parent>,
+    /// Of rows that cannot be read.
+    pub warning: Once,
 }
 
 /// A column's name, kind, full kind and character set.
@@ -155,5 +157,5 @@ async fn check_table(database: &mut MySql, rule: &Rule, usual: &str) -> Result<(
         parents.push(Parent { name: cascade.parent, by_delete: cascade.by_delete, by_update });
     }
     let definition = format!("{columns:?}{parents:?}");
-    Ok((Table { name, fields, parents }, definition))
+    Ok((Table { name, fields, parents, warning: Once::new() }, definition))
 }

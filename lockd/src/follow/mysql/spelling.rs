@@ -71,7 +71,10 @@ impl Spelling {
             }
             (Self::Date, Value::Date(year, month, day, ..)) => Some(format!("{year:04}-{month:02}-{day:02}")),
             (Self::Labels(_), Value::Int(0)) => Some(String::new()),
-            (Self::Labels(labels), Value::Int(number)) => labels.get(number as usize - 1).cloned(),
+            // `information_schema` puts a question mark for each character of four bytes.
+            (Self::Labels(labels), Value::Int(number)) => {
+                labels.get(number as usize - 1).filter(|label| !label.contains('?')).cloned()
+            }
             (Self::Uuid | Self::UuidBytes, Value::Bytes(bytes)) => {
                 Uuid::from_slice(&padded(bytes, 16)).ok().map(|uuid| uuid.to_string())
             }

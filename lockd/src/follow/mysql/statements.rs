@@ -32,8 +32,10 @@ impl Statement {
     fn has(&self, name: &str) -> bool {
         let (name, is_inner) =
             (name.to_lowercase(), |it: char| it.is_alphanumeric() || it == '_' || it == '$');
-        self.text.match_indices(&name).any(|(at, _)| {
-            !self.text[..at].ends_with(is_inner) && !self.text[at + name.len()..].starts_with(is_inner)
+        [name.replace('`', "``"), name.replace('"', "\"\""), name].iter().any(|name| {
+            self.text.match_indices(name).any(|(at, _)| {
+                !self.text[..at].ends_with(is_inner) && !self.text[at + name.len()..].starts_with(is_inner)
+            })
         })
     }
 
@@ -110,6 +112,12 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn a_name_with_a_quote_is_found_as_statements_write_it() {
+        let statement = Statement::new("TRUNCATE `a``b`", "shop").unwrap();
+        assert!(statement.may_change(&name("shop", "a`b")) && !statement.may_change(&name("shop", "a`c")));
     }
 
     #[test]

@@ -136,7 +136,13 @@ async fn pass_on(
         return;
     }
     let chosen = table.fields.iter().map(|field| (field.place, field.spelling.is_unsigned())).collect();
-    let Some(rows) = Rows::new(event, map, chosen) else { return changes.table(rule).await };
+    let unreadable = async || {
+        table.warning.call_once(|| {
+            tracing::warn!(table = %table.name, "its rows cannot be read in the log, so each invalidates its namespace");
+        });
+        changes.table(rule).await;
+    };
+    let Some(rows) = Rows::new(event, map, chosen) else { return unreadable().await };
     let spell = |image: Image| {
         let cells = table.fields.iter().zip(image);
         cells
@@ -144,7 +150,7 @@ async fn pass_on(
             .collect()
     };
     for row in rows {
-        let Ok((old, mut new)) = row else { return changes.table(rule).await };
+        let Ok((old, mut new)) = row else { return unreadable().await };
         // What a new image lacks has not changed.
         if let (Some(old), Some(new)) = (&old, &mut new) {
             new.iter_mut()

@@ -20,6 +20,8 @@ use super::{
     source::Source,
 };
 
+const DATA_EXCEPTION: &str = "22";
+
 pub struct Postgres(pub Connection);
 
 fn own_name(config: &Config) -> String {
@@ -109,9 +111,17 @@ impl Database for Postgres {
         changes: &Changes<'_>,
         saved: watch::Receiver<Position>,
     ) -> Result<End> {
-        tokio::select! {
+        let end = tokio::select! {
             end = stream::read(log.reader, tables, changes) => end,
             end = stream::confirm(log.writer, saved) => end,
+        };
+        match end {
+            // A value that the server cannot send, as one that is not in its encoding, would stop every later try.
+            Err(cause) if ServerError::code_of(&cause).starts_with(DATA_EXCEPTION) => {
+                tracing::warn!("the rest of the log is skipped: {cause}");
+                Ok(End::LogIsGone)
+            }
+            end => end,
         }
     }
 

@@ -57,10 +57,13 @@ pub async fn describe(connection: &mut Connection, config: &Config) -> Result<De
     }
     let id = publish(connection, &publication, &tables).await?;
     for (table, definition) in tables.iter().zip(&mut definitions) {
-        // These are new if the table was out of the publication for a while.
+        // These are new if a table was out of the publication or out of its parent for a while, or the publication
+        // was told to leave changes out.
         let members = list(table.members.iter());
         let sql = format!(
-            "SELECT oid FROM pg_publication_rel WHERE prpubid = {id} AND prrelid IN ({members}) ORDER BY 1"
+            "SELECT oid::text FROM pg_publication_rel WHERE prpubid = {id} AND prrelid IN ({members}) \
+             UNION SELECT xmin::text FROM pg_inherits WHERE inhrelid IN ({members}) \
+             UNION SELECT xmin::text FROM pg_publication WHERE oid = {id} ORDER BY 1"
         );
         *definition += &connection.rows::<1>(&sql).await?.concat().join(",");
     }
@@ -118,10 +121,11 @@ async fn check_table(connection: &mut Connection, rule: &Rule, is_scanned: bool)
         "row security would hide rows of {name} from its guard; run ALTER ROLE {user} WITH BYPASSRLS;"
     );
 
-    // A column's `xmin` changes when it is altered, even to the type that it had.
+    // A column's `xmin` changes when it is altered, even to the type that it had. An enum's labels change by themselves.
     let sql = format!(
         "SELECT attname, format_type(atttypid, NULL), coalesce(nullif(typbasetype, 0), atttypid)::regtype, \
-                typcategory, attgenerated <> '', a.xmin \
+                typcategory, attgenerated <> '', a.xmin || ' ' || ARRAY(SELECT enumlabel FROM pg_enum \
+                    WHERE enumtypid IN (atttypid, typbasetype) ORDER BY enumsortorder)::text \
          FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid \
          WHERE attrelid = {id} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
     );

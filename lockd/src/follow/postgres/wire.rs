@@ -38,7 +38,9 @@ const SETTINGS: [(&str, &str); 6] = [
     ("statement_timeout", "0"),
 ];
 /// A paused follower's successor gets the slot after this.
-const REPLICATION: [(&str, &str); 2] = [("replication", "database"), ("wal_sender_timeout", "10s")];
+const REPLICATION: &[(&str, &str)] = &[("replication", "database"), ("wal_sender_timeout", "10s")];
+/// A paused follower's scan lets go of its table after this.
+const QUERIES: &[(&str, &str)] = &[("tcp_user_timeout", "10s")];
 const COPY_BOTH_RESPONSE: u8 = b'W';
 
 #[derive(Debug, thiserror::Error)]
@@ -129,8 +131,8 @@ impl Connection {
         let opening = async {
             let mut connection = Self::dial(source).await?;
             let login = [("user", &*source.user), ("database", &source.database)];
-            let parameters =
-                login.into_iter().chain(SETTINGS).chain(REPLICATION.into_iter().filter(|_| replicates));
+            let own = if replicates { REPLICATION } else { QUERIES };
+            let parameters = login.into_iter().chain(SETTINGS).chain(own.iter().copied());
             connection.writer.send(|output| frontend::startup_message(parameters, output)).await?;
             connection.log_in(source).await.map(|()| connection)
         };
@@ -138,7 +140,8 @@ impl Connection {
         opened.map_err(|cause| match ServerError::code_of(&cause) {
             // The login is refused, or there is no such database.
             "28000" | "28P01" | "3D000" | "42501" => WrongSetUp(format!("{cause}; check `source`")).into(),
-            _ => cause.context(format!("cannot connect to {source}")),
+            _ if cause.is::<WrongSetUp>() => cause,
+            _ => source.unreachable(&cause),
         })
     }
 

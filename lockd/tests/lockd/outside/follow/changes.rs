@@ -67,14 +67,15 @@ async fn keys_are_spelt_as_applications_spell_them_in_the_log_and_in_the_guard(e
     let list =
         |item: &dyn Fn(usize) -> String, joint| (0..columns.len()).map(item).collect::<Vec<_>>().join(joint);
     let schema = list(&|at| format!("c{at} {}", columns[at].0), ", ");
-    let others = if engine == Engine::Postgres { "timestamptz" } else { "timestamp(3) NULL" };
+    let (others, time) =
+        if engine == Engine::Postgres { ("timestamptz", "now()") } else { ("time(2)", "'-00:00:01.25'") };
     let mut shop =
         Shop::new(engine, &format!("CREATE TABLE kinds (a json, b {others}, id int, {schema})")).await;
     if engine == Engine::Postgres {
         shop.run("ALTER TABLE kinds REPLICA IDENTITY FULL").await;
     }
     let values = list(&|at| columns[at].1.into(), ", ");
-    let insert = |id| format!("INSERT INTO kinds VALUES ('{{\"a\": 1}}', now(), {id}, {values})");
+    let insert = |id| format!("INSERT INTO kinds VALUES ('{{\"a\": 1}}', {time}, {id}, {values})");
     let key = |id| format!("{id}/{}", list(&|at| columns[at].2.into(), "/"));
     let template = list(&|at| format!("{{c{at}{}}}", if columns[at].2 == "ab00" { ":hex" } else { "" }), "/");
 
@@ -164,6 +165,26 @@ async fn partitions_and_long_keys_that_an_update_leaves_alone_are_followed() {
     shop.expect(&insert, &["a", &long], &["b"]).await;
     shop.expect("UPDATE products SET price = 1 WHERE category = 2", &[&long], &["a"]).await;
     shop.expect("TRUNCATE one", &["a"], &[]).await;
+}
+
+#[tokio::test]
+async fn changes_that_the_wal_has_no_rows_for_invalidate_the_namespace() {
+    let schema = "CREATE TYPE colour AS ENUM ('red'); \
+        CREATE TABLE products (id colour PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF products DEFAULT";
+    let mut shop = Shop::new(Engine::Postgres, schema).await;
+    shop.follow(RULE).await;
+    for sql in [
+        "ALTER TYPE colour RENAME VALUE 'red' TO 'rose'",
+        "ALTER TABLE products DETACH PARTITION one; INSERT INTO one VALUES ('rose'); \
+         ALTER TABLE products ATTACH PARTITION one DEFAULT",
+        "ALTER PUBLICATION lockd_shop SET (publish = 'insert'); DELETE FROM products; \
+         ALTER PUBLICATION lockd_shop SET (publish = 'insert, update, delete, truncate')",
+    ] {
+        shop.fill("any", &[]).await;
+        shop.run(sql).await;
+        eventually(sql, async || !shop.has("any").await).await;
+        shop.settle().await;
+    }
 }
 
 #[tokio::test]

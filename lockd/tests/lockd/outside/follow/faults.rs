@@ -1,6 +1,7 @@
 //! Followers that die, and logs that go.
 
-use lockd::testing::{Engine, Ports, eventually};
+use cache_sdk::GuardState;
+use lockd::testing::{Engine, Ports, Sql, eventually};
 
 use super::{PRODUCTS, RULE, Shop, on_both};
 use crate::operating::get_text;
@@ -81,6 +82,43 @@ async fn the_lag_grows_while_lockd_is_away_and_no_change_is_lost(engine: Engine)
     eventually("the cache is back", async || shop.has("2").await).await;
     assert!(!shop.has("1").await);
     eventually("there is no lag", async || metric("lag_seconds").await == 0.0).await;
+}
+
+#[tokio::test]
+async fn a_guard_hides_no_row_while_the_database_is_out_of_reach_or_a_new_slot_waits() {
+    let mut shop = shop(Engine::Postgres).await;
+    shop.follow(&format!("{RULE}guard = true")).await;
+    let cache = shop.cache.clone();
+    let is_ready = async || cache.guard_state().await.unwrap() == GuardState::Ready;
+    eventually("the guard is built", is_ready).await;
+    shop.database.stop();
+    eventually("the guard is gone", async || !is_ready().await).await;
+    shop.database.restart(&[]).await.unwrap();
+    eventually("the guard is built again", is_ready).await;
+
+    assert!(shop.followers[0].terminate().await.success());
+    let mut open = shop.database.connect().await.unwrap();
+    let drop_slot = "SELECT pg_drop_replication_slot('lockd_shop')";
+    eventually("the slot is gone", async || {
+        shop.database.connect().await.unwrap().run(drop_slot).await.is_ok()
+    })
+    .await;
+    open.run("BEGIN; INSERT INTO products VALUES (3, 0, 0)").await.unwrap();
+    let mut follower = shop.spawn(&shop.database.url(), &format!("{RULE}guard = true"));
+    follower.logs("making the slot").await.unwrap();
+    assert!(!is_ready().await);
+}
+
+#[tokio::test]
+async fn a_value_that_the_server_cannot_send_does_not_stop_the_follower() {
+    let mut shop = Shop::new(Engine::Postgres, "SELECT 1").await;
+    let mut outside = Sql::connect(&shop.database.url_of("root", "postgres")).await.unwrap();
+    outside.run("DROP DATABASE shop WITH (FORCE)").await.unwrap();
+    outside.run("CREATE DATABASE shop ENCODING SQL_ASCII TEMPLATE template0").await.unwrap();
+    shop.run("CREATE TABLE products (id int PRIMARY KEY, name text)").await;
+    shop.follow(RULE).await;
+    shop.expect("INSERT INTO products VALUES (1, chr(233))", &["1"], &[]).await;
+    shop.expect("INSERT INTO products VALUES (2, '')", &["2"], &["1"]).await;
 }
 
 #[tokio::test]
