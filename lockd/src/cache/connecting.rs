@@ -125,7 +125,8 @@ impl Cache {
                     let (mut link, mut follower) = open(&primaries, &self.0.layout).await?;
                     if target.is_embedded {
                         // A backup is restored into a new deployment, and has values that were invalidated since.
-                        let deployment = locks.health().borrow().deployment.context("the voters are not reached yet")?;
+                        let deployment =
+                            locks.health().borrow().deployment.context("the voters are not reached yet")?;
                         link.run = (u64::from_le_bytes(link.run) ^ deployment.0).to_le_bytes();
                     } else {
                         check_permissions(&mut follower, &self.0.layout.probe()).await?;

@@ -35,8 +35,7 @@ use parking_lot::Mutex;
 
 use self::{backend::Backend, feed::Feed, guards::Guards, layout::Layout};
 pub use self::{
-    checks::Check, feed::Notice, guards::Build, reading::Wait, record::CLAIM_MARK, tally::Tally,
-    target::Target,
+    checks::Check, feed::Notice, reading::Wait, record::CLAIM_MARK, tally::Tally, target::Target,
 };
 use crate::{
     access::{Denial, Pass},

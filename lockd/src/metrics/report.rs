@@ -72,7 +72,7 @@ impl Writer<'_> {
         &mut self,
         name: &str,
         help: &str,
-        series: impl IntoIterator<Item = (&'l str, &'l Latencies)>,
+        series: impl IntoIterator<Item = (&'static str, &'l Latencies)>,
     ) -> fmt::Result {
         let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
         series.into_iter().try_for_each(|(call, times)| {

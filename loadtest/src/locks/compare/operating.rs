@@ -24,7 +24,7 @@ use crate::{
     locks::{
         clients::SdkLocker,
         load::{Load, Names},
-        tally::CYCLES,
+        tally::CYCLES_PER_S,
     },
     report::{Fold, Metric, Row, Target},
     rounds::{Best, Candidate},
@@ -55,7 +55,9 @@ pub async fn start(bench: &Bench) -> Result<Row> {
     for _ in 0..bench.args.rounds.get() {
         let (mut cluster, began) = (Cluster::plan(servers::program()?, 1)?, Instant::now());
         cluster.spawn(0)?;
-        while let Err(cause) = exchange(cluster.http(0), "POST /v1/locks/a/acquire HTTP/1.0\r\n\r\n", "HTTP/1.0 200").await {
+        while let Err(cause) =
+            exchange(cluster.http(0), "POST /v1/locks/a/acquire HTTP/1.0\r\n\r\n", "HTTP/1.0 200").await
+        {
             ensure!(began.elapsed() < PATIENCE, cause);
             sleep(Duration::from_millis(1)).await;
         }
@@ -84,7 +86,14 @@ pub async fn idle(bench: &Bench) -> Result<Row> {
                     stub.status(StatusRequest {}).await?;
                     stubs.push(stub);
                 }
-                1 => streams.push(exchange(cluster.http(0), "GET /v1/locks/a HTTP/1.1\r\nHost: localhost\r\n\r\n", "HTTP/1.1 200").await?),
+                1 => streams.push(
+                    exchange(
+                        cluster.http(0),
+                        "GET /v1/locks/a HTTP/1.1\r\nHost: localhost\r\n\r\n",
+                        "HTTP/1.1 200",
+                    )
+                    .await?,
+                ),
                 _ => streams.push(exchange(cluster.resp(0), "PING\r\n", "+PONG").await?),
             }
         }
@@ -101,7 +110,12 @@ const ENCRYPTED: &str = "lockd, tokens and TLS";
 /// Makes credentials whose token `use` is limited to prefixes, so that each name is really checked.
 fn credentials(home: &TempDir, has_tls: bool) -> Result<PathBuf> {
     let dir = home.path().join(if has_tls { "tls" } else { "plain" });
-    let made = servers::program()?.command().arg("credentials").arg(&dir).args((!has_tls).then_some("--no-tls")).output()?;
+    let made = servers::program()?
+        .command()
+        .arg("credentials")
+        .arg(&dir)
+        .args((!has_tls).then_some("--no-tls"))
+        .output()?;
     ensure!(made.status.success(), "cannot make credentials: {made:?}");
     let tokens = fs::read_to_string(dir.join("tokens.toml"))?;
     let limited = "role = \"use\"\nprefixes = [\"order:\", \"user:\", \"product:\", \"load\"]";
@@ -112,8 +126,13 @@ fn credentials(home: &TempDir, has_tls: bool) -> Result<PathBuf> {
 /// Counting is always on. The second contender is also scraped ten times a second.
 pub async fn access(bench: &Bench) -> Result<Row> {
     let home = TempDir::with_prefix("lockd-")?;
-    let ways = [(LOCKD, None), (CHECKED, Some(credentials(&home, false)?)), (ENCRYPTED, Some(credentials(&home, true)?))];
-    let candidates = ways.map(|(name, plan)| Candidate { contender: name.into(), setting: "1 thread".into(), plan });
+    let ways = [
+        (LOCKD, None),
+        (CHECKED, Some(credentials(&home, false)?)),
+        (ENCRYPTED, Some(credentials(&home, true)?)),
+    ];
+    let candidates =
+        ways.map(|(name, plan)| Candidate { contender: name.into(), setting: "1 thread".into(), plan });
     let measure = async |dir: &Option<PathBuf>| {
         let read = |file| fs::read_to_string(dir.as_ref()?.join(file)).ok();
         let mut cluster = Cluster::plan(servers::program()?, 3)?;
@@ -124,16 +143,20 @@ pub async fn access(bench: &Bench) -> Result<Row> {
         let builder = Client::builder().endpoints(cluster.endpoints());
         let builder = read("use.token").into_iter().fold(builder, |builder, token| builder.token(token));
         let builder = read("ca.crt").into_iter().fold(builder, |builder, pem| builder.ca_certificate(pem));
-        let (threads, load) = (Threads::start(NonZeroUsize::MIN)?, Load::exclusive(Names::Own, bench.args.seconds));
-        let is_ready = async || Some(builder.clone().connect().await.ok()?.status().await.ok()?).filter(|it| it.ready);
+        let (threads, load) =
+            (Threads::start(NonZeroUsize::MIN)?, Load::exclusive(Names::Own, bench.args.seconds));
+        let is_ready =
+            async || Some(builder.clone().connect().await.ok()?.status().await.ok()?).filter(|it| it.ready);
         poll_until(is_ready).await.with_context(|| cluster.log(0))?;
-        let work = threads.run(async move { load.run(vec![vec![SdkLocker(builder.connect().await?); MANY_TASKS]]).await });
+        let work = threads
+            .run(async move { load.run(vec![vec![SdkLocker(builder.connect().await?); MANY_TASKS]]).await });
         let scrape = read("read.token").filter(|_| read("ca.crt").is_none());
         let scrapes = async {
             loop {
                 sleep(Duration::from_millis(100)).await;
                 if let Some(token) = &scrape {
-                    let request = format!("GET /metrics HTTP/1.0\r\nAuthorization: Bearer {}\r\n\r\n", token.trim());
+                    let request =
+                        format!("GET /metrics HTTP/1.0\r\nAuthorization: Bearer {}\r\n\r\n", token.trim());
                     exchange(cluster.http(0), &request, "HTTP/1.0 200").await?;
                 }
             }
@@ -143,7 +166,9 @@ pub async fn access(bench: &Bench) -> Result<Row> {
             failed = scrapes => failed,
         }
     };
-    let mut row = bench.measure("3 nodes, 256 tasks, with access control", Best::Highest(CYCLES), &candidates, measure).await?;
+    let mut row = bench
+        .measure("3 nodes, 256 tasks, with access control", Best::Highest(CYCLES_PER_S), &candidates, measure)
+        .await?;
     row.check_ratio(CHECKED, LOCKD, Target::AtLeast(0.95));
     Ok(row)
 }

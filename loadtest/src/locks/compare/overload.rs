@@ -42,7 +42,8 @@ async fn flood(endpoint: String, stream: usize, counts: Arc<[AtomicU64; 2]>) -> 
     let batches = stream::iter((0u64..).step_by(MAX_BATCH)).map(move |first| {
         sent[0].fetch_add(MAX_BATCH as u64, Relaxed);
         let acquire = |id| {
-            let acquire = AcquireRequest { name: format!("{stream}:{id}"), ttl_ms: Some(100), ..Default::default() };
+            let acquire =
+                AcquireRequest { name: format!("{stream}:{id}"), ttl_ms: Some(100), ..Default::default() };
             Request { id, call: Some(Call::Acquire(acquire)) }
         };
         Requests { requests: (first..).take(MAX_BATCH).map(acquire).collect() }
@@ -57,9 +58,11 @@ async fn flood(endpoint: String, stream: usize, counts: Arc<[AtomicU64; 2]>) -> 
 
 /// It lasts for ten times `--seconds`. Meanwhile another client keeps leases with a short TTL.
 pub async fn row(bench: &Bench) -> Result<Row> {
-    let (cluster, span, counts) = (servers::lockd(3).await?, 10 * bench.args.seconds, Arc::<[AtomicU64; 2]>::default());
+    let (cluster, span, counts) =
+        (servers::lockd(3).await?, 10 * bench.args.seconds, Arc::<[AtomicU64; 2]>::default());
     let client = Client::connect(cluster.endpoints()).await?;
-    let guards = try_join_all((0..HELD).map(|name| client.lock(format!("kept:{name}")).ttl(TTL).acquire())).await?;
+    let guards =
+        try_join_all((0..HELD).map(|name| client.lock(format!("kept:{name}")).ttl(TTL).acquire())).await?;
 
     let threads = Threads::start(NonZeroUsize::MIN)?;
     let floods: Vec<_> = (0..STREAMS).map(|it| flood(cluster.endpoint(it % 3), it, counts.clone())).collect();
@@ -69,12 +72,14 @@ pub async fn row(bench: &Bench) -> Result<Row> {
     let (ended, mut quick) = (Instant::now(), 0);
     while quick < 10 {
         ensure!(ended.elapsed() < PATIENCE, "it is not normal again after {PATIENCE:?}");
-        let (began, cycle) = (Instant::now(), async { client.lock("probe").acquire().await?.release().await });
+        let (began, cycle) =
+            (Instant::now(), async { client.lock("probe").acquire().await?.release().await });
         quick = if cycle.await.is_ok() && began.elapsed() < QUICK { quick + 1 } else { 0 };
     }
     let normal_after = ended.elapsed();
     sleep(TTL.min(span)).await;
-    let peak = (0..3).map(|node| peak_bytes(cluster.pid(node))).collect::<Result<Vec<_>>>()?.into_iter().max();
+    let peak =
+        (0..3).map(|node| peak_bytes(cluster.pid(node))).collect::<Result<Vec<_>>>()?.into_iter().max();
     let [sent, granted] = [0, 1].map(|which| counts[which].load(Relaxed) as f64);
     let measured = [
         (NORMAL, normal_after.as_secs_f64() * 1e3, Target::AtMost(2000.0)),
@@ -83,5 +88,8 @@ pub async fn row(bench: &Bench) -> Result<Row> {
         (ASKED, sent / granted, Target::AtLeast(10.0)),
     ];
     let pace = readable(sent / span.as_secs_f64());
-    Ok(Row::of_lockd(format!("3 nodes under {pace} acquires a second for {span:?}, with {HELD} leases kept"), &measured))
+    Ok(Row::of_lockd(
+        format!("3 nodes under {pace} acquires a second for {span:?}, with {HELD} leases kept"),
+        &measured,
+    ))
 }

@@ -54,12 +54,24 @@ async fn every_route_but_the_probes_needs_a_token_and_no_role_does_more_than_its
             send("").await.refused(401, "unauthenticated", "needs a token");
             send("Bearer 0123456789abcdef").await.refused(401, "unauthenticated", "not one of");
             if method != "GET" {
-                send(&format!("bearer {}", credentials.token("read"))).await.refused(403, "forbidden", "has the role read");
+                send(&format!("bearer {}", credentials.token("read"))).await.refused(
+                    403,
+                    "forbidden",
+                    "has the role read",
+                );
             }
             if path.ends_with("revoke") {
-                send(&format!("Bearer {}", credentials.token("use"))).await.refused(403, "forbidden", "needs admin");
+                send(&format!("Bearer {}", credentials.token("use"))).await.refused(
+                    403,
+                    "forbidden",
+                    "needs admin",
+                );
             } else if path != "/metrics" {
-                send(&orders).await.refused(403, "forbidden", "only for names that begin with one of [\"order\"]");
+                send(&orders).await.refused(
+                    403,
+                    "forbidden",
+                    "only for names that begin with one of [\"order\"]",
+                );
             }
             routes += 1;
         }
@@ -73,13 +85,19 @@ async fn every_route_but_the_probes_needs_a_token_and_no_role_does_more_than_its
 async fn the_sdk_is_told_of_a_denial_at_once_and_its_other_calls_go_on() {
     let credentials = Credentials::new(false);
     let (cluster, _) = open_node(&credentials, &[]).await;
-    assert_eq!(stub(cluster.grpc(0)).status(StatusRequest {}).await.unwrap_err().code(), Code::Unauthenticated);
+    assert_eq!(
+        stub(cluster.grpc(0)).status(StatusRequest {}).await.unwrap_err().code(),
+        Code::Unauthenticated
+    );
     assert!(matches!(Client::connect(cluster.endpoints()).await, Err(Error::Denied(_))));
 
     let client = credentials.client(&cluster, "orders").connect().await.unwrap();
     let locks = [client.lock("order:1"), client.lock("user:1"), client.lock("order:2").also(["user:2"])];
     let [own, foreign, partly] = locks.map(|lock| lock.acquire());
-    assert!(matches!(tokio::join!(own, foreign, partly), (Ok(_), Err(Error::Denied(_)), Err(Error::Denied(_)))));
+    assert!(matches!(
+        tokio::join!(own, foreign, partly),
+        (Ok(_), Err(Error::Denied(_)), Err(Error::Denied(_)))
+    ));
     assert!(client.list("order").await.is_ok() && matches!(client.list("").await, Err(Error::Denied(_))));
     assert!(matches!(client.watch("user:1").next().await, Err(Error::Denied(_))));
 
@@ -95,9 +113,12 @@ async fn the_sdk_is_told_of_a_denial_at_once_and_its_other_calls_go_on() {
 async fn no_secret_or_lease_is_in_the_log_or_the_metrics_and_a_revocation_is_traced() {
     let credentials = Credentials::new(false);
     let (cluster, http) = open_node(&credentials, &["--log", "debug", "--log-format", "json"]).await;
-    let (admin, trace) = (format!("Bearer {}", credentials.token("admin")), "4bf92f3577b34da6a3ce929d0e0e4736");
+    let (admin, trace) =
+        (format!("Bearer {}", credentials.token("admin")), "4bf92f3577b34da6a3ce929d0e0e4736");
     let post = |path: &str| {
-        Request::post(path).header("authorization", &admin).header("traceparent", format!("00-{trace}-00f067aa0ba902b7-01"))
+        Request::post(path)
+            .header("authorization", &admin)
+            .header("traceparent", format!("00-{trace}-00f067aa0ba902b7-01"))
     };
     let lease = http.send(post("/v1/locks/a%0Ab/acquire"), "").await.granted().lease;
     http.send(post("/v1/locks/a%0Ab/revoke"), "").await.ok();
@@ -105,7 +126,8 @@ async fn no_secret_or_lease_is_in_the_log_or_the_metrics_and_a_revocation_is_tra
     assert!(ask(cluster.resp(0), "GET a").await.starts_with("-NOAUTH"));
     assert_eq!(ask(cluster.resp(0), &format!("AUTH {}", credentials.read("secret"))).await, "+OK");
 
-    let (metrics, log) = (get_text(http.0, "/metrics", &format!("authorization: {admin}\r\n")).await, cluster.log(0));
+    let (metrics, log) =
+        (get_text(http.0, "/metrics", &format!("authorization: {admin}\r\n")).await, cluster.log(0));
     assert!(metrics.contains("lockd_ready 1") && metrics.contains("lockd-trace-id: "), "{metrics}");
     for secret in [&credentials.token("admin"), &credentials.read("secret"), &lease[..32]] {
         assert!(!log.contains(secret) && !metrics.contains(secret));
@@ -113,7 +135,10 @@ async fn no_secret_or_lease_is_in_the_log_or_the_metrics_and_a_revocation_is_tra
     let lines: Vec<serde_json::Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let revocation = lines.iter().find(|line| line["message"] == "a lock is revoked").unwrap();
     assert_eq!([&revocation["trace_id"], &revocation["token"]], [trace, "admin"]);
-    assert_eq!(lines.iter().filter(|line| line["message"] == "answered" && line["trace_id"] == trace).count(), 3);
+    assert_eq!(
+        lines.iter().filter(|line| line["message"] == "answered" && line["trace_id"] == trace).count(),
+        3
+    );
 }
 
 #[tokio::test]
@@ -121,16 +146,27 @@ async fn three_nodes_with_tls_keep_locks_and_the_cache_through_the_loss_of_the_p
     let credentials = Credentials::new(true);
     let mut cluster = credentials.nodes(3, &[]);
     let client = credentials.client(&cluster, "use").connect().await.unwrap();
-    let roles = async || Some(client.status().await.ok()?.stores.iter().map(|store| store.role).collect::<Vec<_>>());
+    let roles =
+        async || Some(client.status().await.ok()?.stores.iter().map(|store| store.role).collect::<Vec<_>>());
     let is_settled = |roles: Vec<_>| roles == [StoreRole::Primary, StoreRole::Replica, StoreRole::Replica];
     eventually("the stores have their roles", async || roles().await.is_some_and(is_settled)).await;
     let guard = client.lock("a").wait(PATIENCE).acquire().await.unwrap();
     eventually("the cache works", async || client.write_fenced("k", guard.token(), "v").await.is_ok()).await;
 
-    let plain = Client::builder().endpoints(cluster.endpoints()).token(credentials.token("use")).connect().await.unwrap();
+    let plain = Client::builder()
+        .endpoints(cluster.endpoints())
+        .token(credentials.token("use"))
+        .connect()
+        .await
+        .unwrap();
     let stranger = credentials.client(&cluster, "use").ca_certificate(Credentials::new(true).read("ca.crt"));
-    assert!(plain.status().await.is_err() && Http(cluster.http(0)).try_send(Request::get("/healthz"), "").await.is_err());
-    assert!(stranger.connect().await.unwrap().status().await.unwrap_err().to_string().contains("certificate"));
+    assert!(
+        plain.status().await.is_err()
+            && Http(cluster.http(0)).try_send(Request::get("/healthz"), "").await.is_err()
+    );
+    assert!(
+        stranger.connect().await.unwrap().status().await.unwrap_err().to_string().contains("certificate")
+    );
     assert!(!ask(cluster.resp(0), &format!("AUTH {}", credentials.read("secret"))).await.contains("+OK"));
 
     cluster.kill(0);
@@ -151,7 +187,8 @@ async fn a_node_with_another_secret_gets_no_vote() {
     }
     cluster.set_args(2, ["--credentials", &other.path("")]);
     cluster.spawn(2).unwrap().logs("secret").await.unwrap();
-    let outsider = Client::builder().endpoints([cluster.endpoint(2)]).token(other.token("use")).connect().await.unwrap();
+    let outsider =
+        Client::builder().endpoints([cluster.endpoint(2)]).token(other.token("use")).connect().await.unwrap();
     let refusal = outsider.lock("a").wait(Duration::from_millis(100)).acquire().await.unwrap_err();
     assert!(refusal.to_string().contains("1 of 3 voters"), "{refusal}");
 }

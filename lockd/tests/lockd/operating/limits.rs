@@ -27,7 +27,10 @@ async fn connections() {
     })
     .await;
     http.get("/v1/locks").await.refused(429, "limit", "max-connections");
-    assert_eq!(stub(cluster.grpc(0)).status(StatusRequest {}).await.unwrap_err().code(), Code::ResourceExhausted);
+    assert_eq!(
+        stub(cluster.grpc(0)).status(StatusRequest {}).await.unwrap_err().code(),
+        Code::ResourceExhausted
+    );
     assert!(open.pop().unwrap().status(StatusRequest {}).await.is_ok());
     eventually("there is room again", async || http.get("/v1/locks").await.status == 200).await;
 }
@@ -47,7 +50,8 @@ async fn streams() {
 #[tokio::test]
 async fn waiters() {
     let (_cluster, http) = node_with("--max-waiters").await;
-    let (grant, wait) = (http.take("a").await, || http.acquire("a", json!({ "wait_ms": LONG_MS, "owner": "w" })));
+    let (grant, wait) =
+        (http.take("a").await, || http.acquire("a", json!({ "wait_ms": LONG_MS, "owner": "w" })));
     let _waiters = [tokio::spawn(wait()), tokio::spawn(wait())];
     http.queue_becomes("a", &["w", "w"]).await;
     wait().await.refused(429, "limit", "max-waiters");

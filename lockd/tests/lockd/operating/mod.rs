@@ -57,7 +57,11 @@ impl Credentials {
 
     pub fn client(&self, cluster: &Cluster, token: &str) -> ClientBuilder {
         let client = Client::builder().endpoints(cluster.endpoints()).token(self.token(token));
-        if Path::new(&self.path("ca.crt")).exists() { client.ca_certificate(self.read("ca.crt")) } else { client }
+        if Path::new(&self.path("ca.crt")).exists() {
+            client.ca_certificate(self.read("ca.crt"))
+        } else {
+            client
+        }
     }
 }
 

@@ -43,11 +43,16 @@ async fn the_grafana_dashboard_and_the_alert_rules_name_only_metrics_that_exist(
     let cluster = Cluster::start(LOCKD, 3).await;
     let names = |text: &str| -> BTreeSet<String> {
         let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
-        words.filter(|word| word.starts_with("lockd_") && !word.starts_with("lockd_follow_")).map(String::from).collect()
+        words
+            .filter(|word| word.starts_with("lockd_") && !word.starts_with("lockd_follow_"))
+            .map(String::from)
+            .collect()
     };
     let exposed = names(&get_text(cluster.http(0), "/metrics", "").await);
     for file in ["grafana.json", "alerts.yml"] {
-        let used = names(&fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy").join(file)).unwrap());
+        let used = names(
+            &fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy").join(file)).unwrap(),
+        );
         assert!(used.len() > 5 && used.is_subset(&exposed), "{file}: {:?}", used.difference(&exposed));
     }
 }
@@ -57,6 +62,9 @@ fn completions_offer_the_commands_that_users_type() {
     for shell in ["bash", "zsh", "fish"] {
         let output = Program::new(LOCKD).command().args(["completions", shell]).output().unwrap();
         let script = String::from_utf8(output.stdout).unwrap();
-        assert!(script.contains("hold-at-least") && script.contains("follow") && !script.contains("guardian"), "{shell}");
+        assert!(
+            script.contains("hold-at-least") && script.contains("follow") && !script.contains("guardian"),
+            "{shell}"
+        );
     }
 }

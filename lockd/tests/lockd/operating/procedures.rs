@@ -18,7 +18,8 @@ async fn read(cache: &Cache<u8>, row: u8) -> u8 {
 async fn a_restored_backup_has_the_keys_and_no_cached_value_and_tokens_still_rise() {
     let old = formed(3).await;
     let (primary, client) = (settled(&old).await, Client::connect(old.endpoints()).await.unwrap());
-    let (token, cache) = (client.lock("a").acquire().await.unwrap().token(), client.cache("n").local_bytes(0).build());
+    let (token, cache) =
+        (client.lock("a").acquire().await.unwrap().token(), client.cache("n").local_bytes(0).build());
     client.write_fenced("fenced", token, "kept").await.unwrap();
     eventually("it is cached", async || read(&cache, 1).await == 1 && cache.stats().shared_hits > 0).await;
     assert_eq!(ask(old.resp(primary), "SAVE").await, "+OK");
@@ -51,7 +52,8 @@ async fn a_lease_and_a_key_outlive_a_rolling_upgrade_and_the_replacement_of_a_no
         cluster.restart(node).await;
         all_vote(&cluster).await;
         settled(&cluster).await;
-        eventually("the key is read", async || client.read_fenced("fenced").await == Ok(Some("kept".into()))).await;
+        eventually("the key is read", async || client.read_fenced("fenced").await == Ok(Some("kept".into())))
+            .await;
         assert!(client.is_current("a", guard.token()).await.unwrap());
     }
     let token = guard.token();

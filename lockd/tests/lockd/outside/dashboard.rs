@@ -14,7 +14,8 @@ fn project(path: &str) -> std::path::PathBuf {
 }
 
 async fn passes(command: &mut Command) {
-    let output = command.output().await.unwrap_or_else(|cause| panic!("this test needs {command:?}: {cause}"));
+    let output =
+        command.output().await.unwrap_or_else(|cause| panic!("this test needs {command:?}: {cause}"));
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
 }
 
@@ -37,8 +38,15 @@ async fn the_page_shows_names_as_text_and_only_an_admin_can_revoke() {
         }
     };
     let mut browser = Command::new("node");
-    browser.arg(project("lockd/tests/browser/dashboard.js")).env("NODE_PATH", project("target/clients/node_modules"));
-    browser.args([&format!("http://{}/", cluster.http(0)), &credentials.token("read"), &credentials.token("admin"), HOSTILE]);
+    browser
+        .arg(project("lockd/tests/browser/dashboard.js"))
+        .env("NODE_PATH", project("target/clients/node_modules"));
+    browser.args([
+        &format!("http://{}/", cluster.http(0)),
+        &credentials.token("read"),
+        &credentials.token("admin"),
+        HOSTILE,
+    ]);
     tokio::select! {
         () = passes(browser.kill_on_drop(true)) => assert!(guard.is_revoked()),
         _ = waiter => panic!("the lock has passed on before its holder let go"),
