@@ -3,6 +3,7 @@
 //! [`Store::start`] runs one node on threads of its own. The [`voter`] module is public because a
 //! coordinator speaks its messages, and a simulator drives its state machine.
 
+mod access;
 mod authority;
 pub mod clock;
 pub mod cluster;
@@ -28,6 +29,7 @@ mod resp;
 mod scripting;
 pub mod sentinel;
 mod server;
+mod socket;
 pub mod voter;
 
 pub use config::{Config, ConfigError};

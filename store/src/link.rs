@@ -5,13 +5,13 @@ use std::{io, net::IpAddr, time::Duration};
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
     time::timeout,
 };
 
 use crate::{
     failover::Address,
     resp::{Replies, parse_bulk, parse_integer},
+    socket::{ClientTls, Stream},
 };
 
 /// The longest command or reply that is read.
@@ -81,14 +81,13 @@ fn parse(input: &[u8], is_nested: bool) -> io::Result<Option<(Reply, usize)>> {
 }
 
 struct Connection {
-    stream: TcpStream,
+    stream: Stream,
     input: Vec<u8>,
 }
 
 impl Connection {
-    async fn open(address: &Address, login: &Login) -> io::Result<Self> {
-        let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
-        stream.set_nodelay(true)?;
+    async fn open(address: &Address, tls: &ClientTls, login: &Login) -> io::Result<Self> {
+        let stream = Stream::connect(address, tls).await?;
         let mut connection = Self { stream, input: Vec::new() };
         if !login.password.is_empty() {
             let words = ["AUTH", &login.user, &login.password].map(str::as_bytes);
@@ -130,19 +129,20 @@ impl Connection {
 /// Its calls may be dropped at any moment.
 pub struct Link {
     pub address: Address,
+    tls: ClientTls,
     connection: Option<Connection>,
 }
 
 impl Link {
-    pub fn new(address: Address) -> Self {
-        Self { address, connection: None }
+    pub fn new(address: Address, tls: ClientTls) -> Self {
+        Self { address, tls, connection: None }
     }
 
     pub async fn call(&mut self, login: &Login, words: &[&[u8]]) -> io::Result<Reply> {
         let call = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => Connection::open(&self.address, login).await?,
+                None => Connection::open(&self.address, &self.tls, login).await?,
             };
             let reply = connection.call(words).await?;
             // The next call logs in again, perhaps with a new password.
@@ -161,7 +161,7 @@ impl Link {
 
     /// The addresses of this end and of the other, while it is connected.
     pub fn ends(&self) -> Option<(IpAddr, IpAddr)> {
-        let stream = &self.connection.as_ref()?.stream;
+        let stream = self.connection.as_ref()?.stream.tcp();
         Some((stream.local_addr().ok()?.ip().to_canonical(), stream.peer_addr().ok()?.ip().to_canonical()))
     }
 }

@@ -7,7 +7,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use tokio::{net::TcpListener, sync::watch};
+use tokio::sync::watch;
 
 use crate::{
     Config,
@@ -15,7 +15,7 @@ use crate::{
     directory::{Directory, DirectoryError},
     journal::OpenError,
     server::{self, Cluster, Intercom, Server},
-    voter::driver::{Door, Driver},
+    voter::{door::Door, driver::Driver},
 };
 
 /// Why a node did not start. Its files are left as they were.
@@ -88,11 +88,11 @@ impl Store {
     pub fn launch(config: &Config) -> Result<Self, StartError> {
         let directory = Directory::claim(&config.dir)?;
         let listen = |(address, cause)| StartError::Listen { address, cause };
-        let listeners = server::listen(&config.bind, config.port).map_err(listen)?;
-        let address = listeners[0].local_addr().map_err(|cause| listen((config.bind.clone(), cause)))?;
+        let mut config = config.clone();
+        let listeners = server::listen(&mut config).map_err(listen)?;
+        let address = listeners[0].tcp.local_addr().map_err(|cause| listen((config.bind.clone(), cause)))?;
         let (voter, door) = Driver::open(&config.dir).map_err(StartError::Journal)?;
-        let dir = std::path::absolute(&config.dir).unwrap_or_else(|_| config.dir.clone());
-        let config = Config { port: address.port(), dir, ..config.clone() };
+        config.dir = std::path::absolute(&config.dir).unwrap_or(config.dir);
         config.log_inert(&Config::default());
 
         // The acceptor stops with the server, and the voter when both have dropped its door.
@@ -127,7 +127,6 @@ impl Store {
             let (intercom, mut ended, mut bus_ended) = (server.clone(), running.clone(), running.clone());
             let accept = async move {
                 for listener in listeners {
-                    let listener = TcpListener::from_std(listener).expect("a fresh runtime takes a listener");
                     tokio::spawn(server::accept(listener, intercom.clone(), door.clone(), bus_door.clone()));
                 }
                 let _ = ended.changed().await;

@@ -1,26 +1,36 @@
-//! Lets clients in and out, for the servers that give each a task: a sentinel and a proxy.
+//! Lets clients in, and out again for the servers that give each a task: a sentinel and a proxy.
 
 use std::{io, net::SocketAddr, time::Duration};
 
 use tokio::{
     io::AsyncWriteExt,
-    net::{TcpListener, TcpStream},
+    net::TcpListener,
     time::{sleep, timeout},
 };
 
-use crate::Config;
+use crate::{
+    Config,
+    access::PROTECTED,
+    socket::{Listener, Stream},
+};
 
-const PROTECTED: &str = "DENIED Redis is running in protected mode because protected mode is enabled \
-    and no password is set. In this mode connections are only accepted from the loopback interface. Set a \
-    password with requirepass, or turn this off with 'protected-mode no' if the network is trusted.";
-
-pub async fn accept<F: Future<Output: Send> + Send + 'static>(
-    listener: TcpListener,
-    serve: impl Fn(TcpStream, SocketAddr) -> F,
+/// Accepts until it is dropped, and serves each connection on a task of its own once its handshake is done.
+pub async fn accept<F: Future<Output = io::Result<()>> + Send>(
+    Listener { tcp, tls }: Listener,
+    serve: impl FnOnce(Stream, SocketAddr) -> F + Clone + Send + 'static,
 ) {
+    let listener = TcpListener::from_std(tcp).expect("a runtime takes a listener");
     loop {
         match listener.accept().await {
-            Ok((stream, address)) => drop(tokio::spawn(serve(stream, address))),
+            Ok((tcp, address)) => {
+                let (tls, serve) = (tls.clone(), serve.clone());
+                tokio::spawn(async move {
+                    let complain =
+                        |cause: &_| tracing::debug!(client = %address, "a handshake has failed: {cause}");
+                    let stream = Stream::accept(tcp, tls).await.inspect_err(complain)?;
+                    serve(stream, address).await
+                });
+            }
             Err(cause) => {
                 tracing::warn!("cannot accept a connection: {cause}");
                 // Most likely out of descriptors, which trying again at once would not help.
@@ -34,30 +44,28 @@ pub async fn accept<F: Future<Output: Send> + Send + 'static>(
 pub async fn admit(
     config: &Config,
     clients: usize,
-    mut stream: TcpStream,
+    mut stream: Stream,
     address: SocketAddr,
-) -> io::Result<TcpStream> {
+) -> io::Result<Stream> {
     let refusal = if clients >= config.max_clients {
         Some("ERR max number of clients reached")
     } else {
-        let is_local = address.ip().to_canonical().is_loopback();
-        (config.protected_mode && config.requirepass.is_empty() && !is_local).then_some(PROTECTED)
+        (!config.access.admits(address.ip())).then_some(PROTECTED)
     };
     if let Some(refusal) = refusal {
         stream.write_all(format!("-{refusal}\r\n").as_bytes()).await?;
         part(stream).await?;
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
-    stream.set_nodelay(true)?;
     if config.tcp_keepalive > 0 {
         let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(config.tcp_keepalive));
-        let _ = socket2::SockRef::from(&stream).set_tcp_keepalive(&keepalive);
+        let _ = socket2::SockRef::from(stream.tcp()).set_tcp_keepalive(&keepalive);
     }
     Ok(stream)
 }
 
 /// Closing with input unread would reset the connection, and could take the last reply with it.
-pub async fn part(mut stream: TcpStream) -> io::Result<()> {
+pub async fn part(mut stream: Stream) -> io::Result<()> {
     stream.shutdown().await?;
     timeout(Duration::from_millis(200), tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
 }

@@ -2,6 +2,7 @@
 
 use super::{Command, Outcome, SYNTAX, flags::*, parse, quote, wrong_arity};
 use crate::{
+    access::{Hello, NO_PASSWORD},
     resp::{Args, Protocol, Replies, parse_integer},
     server::{Ending, REDIS_VERSION, Server},
     voter::PROTOCOL_VERSION,
@@ -17,7 +18,7 @@ pub const COMMANDS: &[Command] = &[
     Command::server("quit", -1, HANDSHAKE | UNQUEUED | SUBSCRIBED, quit),
     Command::server("reset", 1, HANDSHAKE | UNQUEUED | SUBSCRIBED, reset),
     Command::server("select", 2, LOADING | STALE | FAST, select),
-    Command::server("voter", 2, ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | ALLOW_BUSY, voter),
+    Command::server("voter", 2, ADMIN | NOSCRIPT | LOADING | STALE | NO_MULTI | NO_AUTH | ALLOW_BUSY, voter),
 ];
 
 fn ping(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
@@ -45,7 +46,7 @@ fn quit(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
 
 fn reset(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
     server.drop_roles(server.current);
-    let authenticated = server.config.requirepass.is_empty();
+    let authenticated = server.config.access.is_open();
     let client = server.client_mut();
     (client.name, client.authenticated, client.no_evict) = (Vec::new(), authenticated, false);
     (client.no_sync, client.reads_replicas) = (false, false);
@@ -70,7 +71,7 @@ fn select(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     Ok(())
 }
 
-/// Hands the connection to the voter, which writes the reply.
+/// Hands the connection to the voter, which asks for the secret and writes the reply.
 fn voter(server: &mut Server, args: Args<'_>, _: &mut Replies) -> Outcome {
     if parse_integer(&args[1]) != Some(PROTOCOL_VERSION) {
         return Err(
@@ -82,26 +83,15 @@ fn voter(server: &mut Server, args: Args<'_>, _: &mut Replies) -> Outcome {
 }
 
 fn auth(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
+    let access = &server.config.access;
     match args.len() {
-        2 if server.config.requirepass.is_empty() => {
-            Err("ERR AUTH <password> called without any password configured \
-            for the default user. Are you sure your configuration is correct?"
-                .into())
-        }
-        2 => log_in(server, b"default", &args[1]),
-        3 => log_in(server, &args[1], &args[2]),
-        _ => Err(SYNTAX.into()),
+        2 if access.is_open() => Err(NO_PASSWORD),
+        2 => access.log_in(b"default", &args[1]),
+        3 => access.log_in(&args[1], &args[2]),
+        _ => Err(SYNTAX),
     }?;
-    reply.ok();
-    Ok(())
-}
-
-fn log_in(server: &mut Server, user: &[u8], password: &[u8]) -> Outcome {
-    let wanted = server.config.requirepass.as_bytes();
-    if user != b"default" || !(wanted.is_empty() || constant_time_eq::constant_time_eq(wanted, password)) {
-        return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
-    }
     server.client_mut().authenticated = true;
+    reply.ok();
     Ok(())
 }
 
@@ -113,33 +103,13 @@ pub fn checked_name(name: &[u8]) -> Outcome<Vec<u8>> {
 }
 
 fn hello(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
-    let protocol = match args.get(1).map(parse_integer) {
-        None => reply.protocol,
-        Some(Some(2)) => Protocol::Resp2,
-        Some(Some(3)) => Protocol::Resp3,
-        Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
-        Some(None) => return Err("ERR Protocol version is not an integer or out of range".into()),
-    };
-    let (mut options, mut name) = (args.from(2), None);
-    while let Some(option) = options.next() {
-        let wrong = || format!("ERR Syntax error in HELLO option '{}'", quote(option));
-        match parse::keyword(option).as_bytes() {
-            b"auth" => {
-                let (user, password) = options.next().zip(options.next()).ok_or_else(wrong)?;
-                log_in(server, user, password)?;
-            }
-            b"setname" => name = Some(checked_name(options.next().ok_or_else(wrong)?)?),
-            _ => return Err(wrong().into()),
-        }
-    }
-    if !server.is_authenticated() {
-        return Err("NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO AUTH \
-            <user> <pass> option can be used to authenticate the client and select the RESP protocol version at the same time"
-            .into());
-    }
+    let Hello { protocol, name, logs_in } =
+        server.config.access.hello(server.is_authenticated(), args.from(1))?;
     if let Some(name) = name {
-        server.client_mut().name = name;
+        server.client_mut().name = checked_name(name)?;
     }
+    server.client_mut().authenticated |= logs_in;
+    let protocol = protocol.unwrap_or(reply.protocol);
     reply.protocol = protocol;
     reply.map(7);
     ["server", "redis", "version", REDIS_VERSION, "proto"].into_iter().for_each(|word| reply.bulk(word));

@@ -14,6 +14,7 @@ pub struct Cluster {
     pub reads_when_down: bool,
     pub announce_host: String,
     pub announce_port: u16,
+    pub announce_tls_port: u16,
     /// For a proxy, nodes of the cluster that it stands before.
     pub seeds: Vec<Address>,
 }
@@ -28,6 +29,7 @@ impl Default for Cluster {
             reads_when_down,
             announce_host,
             announce_port,
+            announce_tls_port: 0,
             seeds,
         }
     }
@@ -77,14 +79,19 @@ impl Config {
     }
 
     pub(crate) fn bus_settings(&self) -> Settings {
-        let port = if self.cluster.announce_port > 0 { self.cluster.announce_port } else { self.port };
-        let own_password =
-            if self.replication.password.is_empty() { &self.requirepass } else { &self.replication.password };
+        let Cluster { announce_port, announce_tls_port, .. } = self.cluster;
+        let announced = [if self.tls.for_cluster { announce_tls_port } else { 0 }, announce_port];
+        let port = announced.into_iter().find(|port| *port > 0).unwrap_or(self.own_port());
+        let own_password = if self.replication.password.is_empty() {
+            &self.access.password
+        } else {
+            &self.replication.password
+        };
         Settings {
             timeout: Duration::from_millis(self.cluster.node_timeout),
-            password: self.requirepass.clone(),
+            access: self.access.clone(),
             own_password: own_password.clone(),
-            is_protected: self.protected_mode && self.requirepass.is_empty(),
+            tls: self.tls.cluster(),
             address: Address { host: self.own_host(), port },
         }
     }

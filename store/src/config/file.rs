@@ -75,7 +75,14 @@ impl Config {
                 let cause = "a node of a cluster takes neither replicaof nor proxy";
                 return Err(ConfigError::Directive("cluster-enabled".into(), cause.into()));
             }
+            if config.tls.for_cluster != config.tls.for_replication {
+                let cause =
+                    "a cluster's replicas use the port of its bus, so tls-replication must be the same";
+                return Err(ConfigError::Directive("tls-cluster".into(), cause.into()));
+            }
+            config.check_port_for_peers("tls-cluster")?;
         }
+        config.tls.load()?;
         Ok(config)
     }
 

@@ -25,9 +25,17 @@ pub const UNSUPPORTED: &[(&str, &str)] = &[
     ("proto-max-bulk-len", "536870912"),
     ("rename-command", ""),
     ("supervised", "no"),
-    ("tls-cluster", "no"),
-    ("tls-port", "0"),
-    ("tls-replication", "no"),
+    ("tls-ca-cert-dir", ""),
+    ("tls-ciphers", ""),
+    ("tls-ciphersuites", ""),
+    ("tls-client-key-file-pass", ""),
+    ("tls-dh-params-file", ""),
+    ("tls-key-file-pass", ""),
+    ("tls-prefer-server-ciphers", "no"),
+    ("tls-protocols", ""),
+    ("tls-session-cache-size", "20480"),
+    ("tls-session-cache-timeout", "300"),
+    ("tls-session-caching", "yes"),
     ("unixsocket", ""),
     ("user", ""),
 ];
@@ -41,7 +49,7 @@ pub const INERT: &str = "\
     aof-use-rdb-preamble=yes aof_rewrite_cpulist= bgsave_cpulist= bind-source-addr= bio_cpulist= \
     cluster-allow-pubsubshard-when-down=yes \
     cluster-allow-replica-migration=yes cluster-announce-bus-port=0 cluster-announce-hostname= \
-    cluster-announce-tls-port=0 cluster-config-file=nodes.conf \
+    cluster-config-file=nodes.conf \
     cluster-link-sendbuf-limit=0 cluster-migration-barrier=1 cluster-port=0 \
     cluster-preferred-endpoint-type=ip cluster-replica-validity-factor=10 \
     crash-log-enabled=yes crash-memcheck-enabled=yes disable-thp=yes \
@@ -57,11 +65,7 @@ pub const INERT: &str = "\
     repl-diskless-sync-max-replicas=0 replica-announced=yes replica-ignore-disk-write-errors=no \
     replica-ignore-maxmemory=yes replica-lazy-flush=no sanitize-dump-payload=no server_cpulist= \
     set-proc-title=yes shutdown-on-sigint=default shutdown-on-sigterm=default socket-mark-id=0 \
-    syslog-enabled=no syslog-facility=local0 syslog-ident=redis tcp-backlog=511 tls-auth-clients=yes \
-    tls-ca-cert-dir= tls-ca-cert-file= tls-cert-file= tls-ciphers= tls-ciphersuites= tls-client-cert-file= \
-    tls-client-key-file= tls-client-key-file-pass= tls-dh-params-file= tls-key-file= tls-key-file-pass= \
-    tls-prefer-server-ciphers=no tls-protocols= tls-session-cache-size=20480 tls-session-cache-timeout=300 \
-    tls-session-caching=yes unixsocketperm=0";
+    syslog-enabled=no syslog-facility=local0 syslog-ident=redis tcp-backlog=511 unixsocketperm=0";
 
 /// Each with its default.
 pub fn inert() -> impl Iterator<Item = (&'static str, &'static str)> {

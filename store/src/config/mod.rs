@@ -5,6 +5,7 @@ mod directives;
 mod durability;
 mod file;
 mod foreign;
+mod tls;
 mod values;
 
 use std::{
@@ -22,11 +23,13 @@ use self::{
     directives::DIRECTIVES,
     durability::Replication,
     foreign::{RENAMED, UNSUPPORTED},
+    tls::TlsSettings,
     values::{OutputLimits, Share},
 };
 pub(crate) use self::{durability::Persistence, values::name_of};
 use crate::{
     Credentials,
+    access::Access,
     failover::Address,
     keyspace::{Eviction, Packing, Policy},
     server::Notifications,
@@ -49,8 +52,8 @@ pub struct Config {
     pub(crate) dir: PathBuf,
     pub(crate) max_clients: usize,
     pub(crate) databases: usize,
-    pub(crate) requirepass: String,
-    pub(crate) protected_mode: bool,
+    pub(crate) access: Access,
+    pub(crate) tls: TlsSettings,
     /// In seconds.
     pub(crate) timeout: u64,
     pub(crate) tcp_keepalive: u64,
@@ -91,8 +94,8 @@ impl Default for Config {
             dir: ".".into(),
             max_clients: 10_000,
             databases: 16,
-            requirepass: String::new(),
-            protected_mode: true,
+            access: Access { password: String::new(), is_protected: true },
+            tls: TlsSettings::default(),
             timeout: 0,
             tcp_keepalive: 300,
             shutdown_timeout: 10,
@@ -157,10 +160,13 @@ impl Config {
             (true, own.host, own.port);
     }
 
-    /// Has the node ask for these credentials, and give them to its peers.
+    /// Has the node ask for these credentials, and give them to its peers. With TLS, it speaks nothing else.
     pub fn secure(&mut self, credentials: &Credentials) {
-        (self.requirepass, self.replication.password) =
+        (self.access.password, self.replication.password) =
             (credentials.secret.clone(), credentials.secret.clone());
+        if let Some(tls) = &credentials.tls {
+            self.use_only(tls.clone());
+        }
     }
 
     /// Bounds the keys' memory. Past it, the least used of the keys that have a deadline are evicted, and

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    net::{Shutdown, TcpStream},
+    net::Shutdown,
     path::PathBuf,
     sync::{
         Arc,
@@ -15,14 +15,14 @@ use std::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Draft;
-use crate::{random::random_name, replication::Spool};
+use crate::{random::random_name, replication::Spool, socket::Socket};
 
 /// After waiting so long for a replica, the rest of its snapshot is set aside.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// A replica. Its socket does not block, and nothing else writes to it meanwhile.
 pub struct Receiver {
-    pub stream: TcpStream,
+    pub stream: Socket,
     /// What precedes the snapshot.
     pub opening: String,
     pub takes_mark: bool,
@@ -102,19 +102,19 @@ impl Transfer {
         let mark = to.takes_mark.then(random_name);
         let opening =
             to.opening.clone() + &mark.as_ref().map_or(String::new(), |mark| format!("$EOF:{mark}\r\n"));
-        let transfer = Self { to, mark, spool, is_finished: false };
+        let mut transfer = Self { to, mark, spool, is_finished: false };
         transfer.send_all(opening.as_bytes()).inspect_err(complain).ok().map(|()| transfer)
     }
 
     /// Returns what is left once the socket has taken nothing for `patience`.
-    fn send<'a>(&self, mut bytes: &'a [u8], patience: Duration) -> io::Result<&'a [u8]> {
+    fn send<'a>(&mut self, mut bytes: &'a [u8], patience: Duration) -> io::Result<&'a [u8]> {
         let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
         while !bytes.is_empty() {
-            match (&self.to.stream).write(bytes) {
+            match self.to.stream.write(bytes) {
                 Ok(count) => bytes = &bytes[count..],
                 Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => return Err(cause),
                 Err(_)
-                    if poll(&mut [PollFd::new(&self.to.stream, PollFlags::OUT)], Some(&patience))
+                    if poll(&mut [PollFd::new(self.to.stream.tcp(), PollFlags::OUT)], Some(&patience))
                         == Ok(0) =>
                 {
                     break;
@@ -125,7 +125,7 @@ impl Transfer {
         Ok(bytes)
     }
 
-    fn send_all(&self, bytes: &[u8]) -> io::Result<()> {
+    fn send_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         if self.send(bytes, self.to.timeout)?.is_empty() {
             Ok(())
         } else {
@@ -158,7 +158,7 @@ impl Transfer {
 impl Drop for Transfer {
     fn drop(&mut self) {
         if !self.is_finished {
-            let _ = self.to.stream.shutdown(Shutdown::Both);
+            let _ = self.to.stream.tcp().shutdown(Shutdown::Both);
         }
     }
 }

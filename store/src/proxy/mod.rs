@@ -19,7 +19,6 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::{
     io::DuplexStream,
-    net::TcpListener,
     sync::{Notify, watch},
     task::JoinSet,
 };
@@ -27,7 +26,7 @@ use tokio::{
 pub use self::topology::Seeds;
 use self::{session::Session, topology::Topology};
 pub use crate::link::Login;
-use crate::{Config, StartError, cluster::Listed, porch};
+use crate::{Config, StartError, access::Access, cluster::Listed, porch, socket::ClientTls};
 
 /// Commands wait this much longer than a failover should take.
 const GRACE: Duration = Duration::from_secs(5);
@@ -39,8 +38,9 @@ struct Shared {
     doubt: Notify,
     pipes: pipes::Pipes,
     login: Login,
-    /// What clients must give, unless it is empty.
-    password: String,
+    tls: ClientTls,
+    /// What clients must give.
+    access: Access,
     /// How long a command that nodes refuse for now is tried again.
     patience: Duration,
     /// Whether a session ends rather than make another connection.
@@ -56,29 +56,29 @@ pub struct Proxy {
 impl Proxy {
     /// Starts to serve on the current Tokio runtime. It does not wait for the cluster.
     pub fn start(config: &Config) -> Result<Self, StartError> {
-        let listeners = crate::server::listen(&config.bind, config.port);
+        let listeners = crate::server::listen(&mut config.clone());
         let listeners = listeners.map_err(|(address, cause)| StartError::Listen { address, cause })?;
         let login =
             Login { user: config.replication.user.clone(), password: config.bus_settings().own_password };
-        let seeds = Seeds::new(config.cluster.seeds.clone(), login.clone());
+        let seeds = Seeds::new(config.cluster.seeds.clone(), login.clone()).with_tls(config.tls.cluster());
         let shared = Arc::new(Shared {
             topology: watch::Sender::default(),
             doubt: Notify::new(),
             pipes: Default::default(),
             login,
-            password: config.requirepass.clone(),
+            tls: config.tls.cluster(),
+            access: config.access.clone(),
             patience: Duration::from_millis(config.cluster.node_timeout) + GRACE,
             is_pinned: false,
         });
         let (address, mut tasks, config) =
-            (listeners[0].local_addr()?, JoinSet::new(), Arc::new(config.clone()));
+            (listeners[0].tcp.local_addr()?, JoinSet::new(), Arc::new(config.clone()));
         tasks.spawn(topology::keep_current(seeds, shared.clone()));
         // Each client holds a weak reference, which counts them.
         let guests = Arc::new(());
         for listener in listeners {
             let (shared, config, guests) = (shared.clone(), config.clone(), guests.clone());
-            tasks.spawn(porch::accept(TcpListener::from_std(listener)?, move |stream, address| {
-                let (shared, config) = (shared.clone(), config.clone());
+            tasks.spawn(porch::accept(listener, move |stream, address| {
                 let (clients, guest) = (Arc::weak_count(&guests), Arc::downgrade(&guests));
                 async move {
                     let _guest = guest;
@@ -102,13 +102,14 @@ impl Proxy {
 pub async fn pinned(primaries: &[Listed], login: Login) -> io::Result<DuplexStream> {
     let mut topology = Topology::default();
     topology.adopt(primaries);
-    let (topology, doubt, password) = (watch::Sender::new(topology), Notify::new(), String::new());
+    let (topology, doubt) = (watch::Sender::new(topology), Notify::new());
     let shared = Shared {
         topology,
         doubt,
         pipes: Default::default(),
         login,
-        password,
+        tls: None,
+        access: Access::default(),
         patience: Duration::from_secs(1),
         is_pinned: true,
     };

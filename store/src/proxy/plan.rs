@@ -20,7 +20,8 @@ pub fn refusal(command: &Listed) -> String {
     format!("ERR the proxy does not pass on '{}': {why}", command.name)
 }
 
-pub fn plan(round: &mut Round, shared: &Shared, command: &Listed, args: Args<'_>) -> Outcome {
+/// Says whether it has: a command for every shard cannot be planned while none is known.
+pub fn plan(round: &mut Round, shared: &Shared, command: &Listed, args: Args<'_>) -> Outcome<bool> {
     let writes = command.is(WRITE | MAY_REPLICATE | NESTS);
     let mut keyless = |slots: Vec<Slot>, merge| {
         slots
@@ -28,7 +29,6 @@ pub fn plan(round: &mut Round, shared: &Shared, command: &Listed, args: Args<'_>
             .for_each(|slot| round.add_part(slot, iter::empty(), writes, args.len(), args.from(0)));
         merge
     };
-    let first = Slot::all().take(1);
     let merge = match (command.name, command.keys) {
         _ if command.is(SUBSCRIBED | STANDALONE)
             || command.group == "transactions"
@@ -50,7 +50,10 @@ pub fn plan(round: &mut Round, shared: &Shared, command: &Listed, args: Args<'_>
             Merge::Sum
         }
         ("dbsize" | "script|load" | "script|flush" | "function|load" | "function|delete", _) => {
-            let slots = first.chain(shared.topology.borrow().samples().into_iter().skip(1)).collect();
+            let slots = shared.topology.borrow().samples();
+            if slots.is_empty() {
+                return Ok(false);
+            }
             keyless(slots, if command.name == "dbsize" { Merge::Sum } else { Merge::Same })
         }
         (name, Keys::None) if !(matches!(name, "time" | "publish") || name.starts_with("command")) => {
@@ -64,13 +67,13 @@ pub fn plan(round: &mut Round, shared: &Shared, command: &Listed, args: Args<'_>
                 Some(key) => {
                     round.add_part(Slot::of(key), keys.args().from(0), writes, args.len(), args.from(0))
                 }
-                None => _ = keyless(first.collect(), Merge::Same),
+                None => _ = keyless(Slot::all().take(1).collect(), Merge::Same),
             }
             Merge::Same
         }
     };
     round.end_command(merge);
-    Ok(())
+    Ok(true)
 }
 
 /// Makes a part for each slot, and says which part has each key. `step` is the number of words to a key.

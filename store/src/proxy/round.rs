@@ -164,9 +164,9 @@ impl Round {
             }
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + shared.patience);
             if Instant::now() >= deadline && open.len() == count {
-                let cause = shared.topology.borrow().trouble.clone().unwrap_or("Hash slot not served".into());
+                let error = shared.topology.borrow().down_error();
                 let unsent = self.parts.iter_mut().filter(|part| part.reply.is_empty());
-                unsent.for_each(|part| part.fail(&format!("CLUSTERDOWN {cause}"), &mut self.answers));
+                unsent.for_each(|part| part.fail(&error, &mut self.answers));
                 break;
             }
             // Two nodes may name each other for a moment.

@@ -3,14 +3,17 @@
 use std::{io, sync::Arc};
 
 use bytes::{Buf, BytesMut};
-use constant_time_eq::constant_time_eq;
 use futures_util::future::try_join_all;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::timeout,
+};
 
 use super::{Shared, plan, round::Round, upstream::Line};
 use crate::{
+    access::Hello,
     commands::{self, Listed, Outcome, Stop, flags::*},
-    resp::{Args, Parser, Protocol, Replies, parse_integer},
+    resp::{Args, OwnedArgs, Parser, Protocol, Replies, parse_integer},
     server::REDIS_VERSION,
 };
 
@@ -25,6 +28,8 @@ const READ_ROOM: usize = 16 << 10;
 pub struct Session {
     shared: Arc<Shared>,
     round: Round,
+    /// The round's last command, if it is for every shard and none is known yet.
+    unplanned: Option<(&'static Listed, OwnedArgs)>,
     most_parts: usize,
     replies: Replies,
     name: Option<Vec<u8>>,
@@ -63,10 +68,11 @@ impl Session {
     pub fn new(shared: Arc<Shared>) -> Self {
         let (round, replies, name, is_closing) = Default::default();
         Self {
-            is_authenticated: shared.password.is_empty(),
+            is_authenticated: shared.access.is_open(),
             shared,
             most_parts: MOST_PARTS / 16,
             round,
+            unplanned: None,
             replies,
             name,
             is_closing,
@@ -84,6 +90,9 @@ impl Session {
             (tokio::io::split(stream), BytesMut::new(), Parser::default());
         while !self.is_closing {
             let (is_starved, blocks) = self.gather(&mut parser, &mut input);
+            if let Some((command, args)) = self.unplanned.take() {
+                self.plan_late(command, args.args()).await;
+            }
             let most = if self.is_authenticated { MOST_INPUT } else { MOST_STRANGERS_INPUT };
             let (unread, parts) = (input.len(), self.round.len());
             tokio::select! {
@@ -155,7 +164,10 @@ impl Session {
                 self.answer(command, args, &mut local)
             } else {
                 blocks = command.is(BLOCKING);
-                plan::plan(&mut self.round, &self.shared, command, args)
+                if !plan::plan(&mut self.round, &self.shared, command, args)? {
+                    self.unplanned = Some((command, args.from(0).collect()));
+                }
+                Ok(())
             }
         });
         if let Err(Stop::Error(error)) = outcome {
@@ -164,7 +176,25 @@ impl Session {
         if local.len() > 0 {
             self.round.add_reply(local.bytes());
         }
-        (blocks || self.is_closing || self.round.len() >= self.most_parts).then_some(blocks)
+        let is_last = self.is_closing || self.unplanned.is_some() || self.round.len() >= self.most_parts;
+        (blocks || is_last).then_some(blocks)
+    }
+
+    /// Waits for shards as long as any command waits for its slot's owner.
+    async fn plan_late(&mut self, command: &Listed, args: Args<'_>) {
+        let (shared, mut topology) = (&self.shared, self.shared.topology.subscribe());
+        let planning = async {
+            while !matches!(plan::plan(&mut self.round, shared, command, args), Ok(true)) {
+                shared.doubt.notify_one();
+                // The sender is part of `shared`, so this cannot fail.
+                let _ = topology.changed().await;
+            }
+        };
+        if timeout(shared.patience, planning).await.is_err() {
+            let mut reply = Replies::default();
+            reply.error(shared.topology.borrow().down_error());
+            self.round.add_reply(reply.bytes());
+        }
     }
 
     fn answer(&mut self, command: &Listed, args: Args<'_>, reply: &mut Replies) -> Outcome {
@@ -197,35 +227,18 @@ impl Session {
     }
 
     fn log_in(&mut self, user: &[u8], password: &[u8]) -> Outcome {
-        let own = self.shared.password.as_bytes();
-        if user != b"default" || !(own.is_empty() || constant_time_eq(own, password)) {
-            return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
-        }
+        self.shared.access.log_in(user, password)?;
         self.is_authenticated = true;
         Ok(())
     }
 
     fn hello(&mut self, args: Args<'_>, reply: &mut Replies) -> Outcome {
-        let protocol = match args.get(1) {
-            None => reply.protocol,
-            Some(b"2") => Protocol::Resp2,
-            Some(b"3") => Protocol::Resp3,
-            Some(_) => return Err("NOPROTO unsupported protocol version".into()),
-        };
-        let mut words = args.from(2);
-        while let Some(option) = words.next() {
-            match (&*option.to_ascii_lowercase(), words.next()) {
-                (b"auth", Some(user)) => self.log_in(user, words.next().ok_or(commands::SYNTAX)?)?,
-                (b"setname", Some(name)) => self.name = Some(name.into()),
-                _ => return Err(commands::SYNTAX.into()),
-            }
-        }
-        if !self.is_authenticated {
-            return Err(
-                "NOAUTH HELLO must be called with the client already authenticated, or with the AUTH option"
-                    .into(),
-            );
-        } else if protocol != reply.protocol && !self.round.restart() {
+        let Hello { protocol, name, logs_in } =
+            self.shared.access.hello(self.is_authenticated, args.from(1))?;
+        self.is_authenticated |= logs_in;
+        self.name = name.map(Vec::from).or(self.name.take());
+        let protocol = protocol.unwrap_or(reply.protocol);
+        if protocol != reply.protocol && !self.round.restart() {
             return Err("ERR the proxy changes its protocol only when no command is unanswered".into());
         }
         (self.replies.protocol, reply.protocol) = (protocol, protocol);

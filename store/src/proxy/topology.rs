@@ -10,6 +10,7 @@ use crate::{
     cluster::{self, Listed, Slot},
     failover::Address,
     link::{Link, Login},
+    socket::ClientTls,
 };
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -67,6 +68,11 @@ impl Topology {
         }
     }
 
+    /// The reply to a command that has waited in vain for a slot to have an owner.
+    pub fn down_error(&self) -> String {
+        format!("CLUSTERDOWN {}", self.trouble.as_deref().unwrap_or("Hash slot not served"))
+    }
+
     /// One slot of each node that has any.
     pub fn samples(&self) -> Vec<Slot> {
         let mut is_seen = vec![false; self.nodes.len()];
@@ -83,17 +89,22 @@ pub struct Seeds {
     /// The one that answered last.
     link: Option<Link>,
     login: Login,
+    tls: ClientTls,
 }
 
 impl Seeds {
     /// It connects only when it is asked.
     pub fn new(given: Vec<Address>, login: Login) -> Self {
-        Self { given, learnt: Vec::new(), link: None, login }
+        Self { given, learnt: Vec::new(), link: None, login, tls: None }
+    }
+
+    pub(super) fn with_tls(self, tls: ClientTls) -> Self {
+        Self { tls, ..self }
     }
 
     /// What the first node to answer knows. One that finds the cluster down is believed only if no other answers.
     pub async fn primaries(&mut self) -> io::Result<Vec<Listed>> {
-        let others = self.given.iter().chain(&self.learnt).cloned().map(Link::new);
+        let others = self.given.iter().chain(&self.learnt).map(|it| Link::new(it.clone(), self.tls.clone()));
         let (mut waiting, mut asked) = (self.link.take().into_iter().chain(others), FuturesUnordered::new());
         let mut outcome = Err(io::Error::other("no node was given"));
         loop {

@@ -4,12 +4,15 @@ use std::{io, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
     time::timeout,
 };
 
 use super::{Shared, topology::NodeIndex};
-use crate::resp::{Framer, Protocol, Replies};
+use crate::{
+    access::without_echo,
+    resp::{Framer, Protocol, Replies},
+    socket::Stream,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Clients that get more from one node at once are dropped.
@@ -17,14 +20,13 @@ const MOST_REPLIES: usize = 1 << 30;
 const READ_ROOM: usize = 16 << 10;
 
 struct Connection {
-    stream: TcpStream,
+    stream: Stream,
 }
 
 impl Connection {
     async fn open(shared: &Shared, node: NodeIndex, protocol: Protocol) -> io::Result<Self> {
         let address = shared.topology.borrow().nodes[node].address.clone();
-        let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
-        stream.set_nodelay(true)?;
+        let stream = Stream::connect(&address, &shared.tls).await?;
         let (mut connection, mut words) = (Self { stream }, vec!["HELLO"]);
         words.push(if protocol == Protocol::Resp3 { "3" } else { "2" });
         let user = Some(&*shared.login.user).filter(|user| !user.is_empty()).unwrap_or("default");
@@ -36,18 +38,20 @@ impl Connection {
         errand.queue(hello.bytes());
         connection.exchange(&mut errand).await?;
         match errand.input.strip_prefix(b"-") {
-            Some(error) => Err(io::Error::other(String::from_utf8_lossy(error.trim_ascii_end()))),
+            Some(error) => {
+                Err(io::Error::other(without_echo(&String::from_utf8_lossy(error.trim_ascii_end()))))
+            }
             None => Ok(connection),
         }
     }
 
     /// A node says nothing unasked, except that it has gone.
     fn is_open(&self) -> bool {
-        self.stream.try_read(&mut [0]).is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock)
+        self.stream.is_quiet()
     }
 
     async fn exchange(&mut self, Errand { commands, count, input, ends, .. }: &mut Errand) -> io::Result<()> {
-        let (mut reader, mut writer) = self.stream.split();
+        let (mut reader, mut writer) = tokio::io::split(&mut self.stream);
         let reading = async {
             let (mut framer, mut at) = (Framer::default(), 0);
             while ends.len() < *count {

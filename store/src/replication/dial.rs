@@ -4,7 +4,7 @@
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
-    net::{Shutdown, TcpStream, ToSocketAddrs},
+    net::{Shutdown, TcpStream},
     path::PathBuf,
     sync::{
         Arc, Mutex,
@@ -16,17 +16,19 @@ use std::{
 
 use super::Greeting;
 use crate::{
+    access::without_echo,
     failover::{Address, Offset},
     persistence::Draft,
     rdb::{self, Dataset, Plan},
     resp::Replies,
+    socket::{ClientTls, Socket},
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const LONGEST_LINE: u64 = 4096;
 
 pub struct Request {
     pub address: Address,
+    pub tls: ClientTls,
     /// The user, which may be empty, and the password.
     pub credentials: Option<(String, String)>,
     pub greeting: Greeting,
@@ -41,7 +43,7 @@ pub struct Request {
 }
 
 pub struct Joined {
-    pub stream: TcpStream,
+    pub stream: Socket,
     /// The start of the write stream.
     pub received: Vec<u8>,
     /// Whether the primary is one of this project's nodes.
@@ -107,15 +109,7 @@ impl Drop for Dial {
     }
 }
 
-pub fn connect(address: &Address) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::ErrorKind::NotFound.into());
-    for address in (address.host.as_str(), address.port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-    }
-    outcome
-}
-
-struct Talk(BufReader<TcpStream>);
+struct Talk(BufReader<Socket>);
 
 impl Talk {
     /// Empty lines only show that the primary is alive.
@@ -140,7 +134,11 @@ impl Talk {
 
     fn demand(&mut self, name: &'static str, words: &[&str]) -> Result<(), DialError> {
         let answer = self.ask(&[&[name], words].concat())?;
-        if answer.starts_with('+') { Ok(()) } else { Err(DialError::Refused(name, answer)) }
+        if answer.starts_with('+') {
+            Ok(())
+        } else {
+            Err(DialError::Refused(name, without_echo(&answer).into()))
+        }
     }
 
     /// Says whether the primary is one of this project's nodes.
@@ -168,11 +166,10 @@ impl Talk {
 }
 
 fn join(request: &Request, shared: &Shared) -> Result<Joined, DialError> {
-    let stream = connect(&request.address)?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(request.timeout))?;
+    let stream = Socket::connect(&request.address, &request.tls)?;
+    stream.tcp().set_read_timeout(Some(request.timeout))?;
     if let Ok(mut slot) = shared.stream.lock() {
-        *slot = Some(stream.try_clone()?);
+        *slot = Some(stream.tcp().try_clone()?);
     }
     if shared.is_cancelled.load(Relaxed) {
         return Err(io::Error::from(io::ErrorKind::Interrupted).into());
@@ -192,7 +189,7 @@ fn join(request: &Request, shared: &Shared) -> Result<Joined, DialError> {
         _ => return Err(DialError::Refused("PSYNC", answer)),
     };
     let (received, stream) = (talk.0.buffer().to_vec(), talk.0.into_inner());
-    stream.set_nonblocking(true)?;
+    stream.tcp().set_nonblocking(true)?;
     Ok(Joined { stream, received, is_own_kind, id, snapshot })
 }
 

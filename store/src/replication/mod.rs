@@ -5,7 +5,7 @@ mod history;
 mod spool;
 
 pub use self::{
-    dial::{Attempt, Dial, DialError, Joined, Request, connect},
+    dial::{Attempt, Dial, DialError, Joined, Request},
     history::{Backlog, History},
     spool::Spool,
 };

@@ -104,17 +104,19 @@ impl SentinelConfig {
             }
         }
         config.check()?;
+        config.server.tls.load()?;
         if config.login.password.is_empty() {
-            config.login.password = config.server.requirepass.clone();
+            config.login.password = config.server.access.password.clone();
         }
         Ok(config)
     }
 
     /// What depends on several lines, which may come in any order.
     fn check(&self) -> Result<(), ConfigError> {
-        if let Some(place) = self.user_password_at.clone().filter(|_| self.server.requirepass.is_empty()) {
+        if let Some(place) = self.user_password_at.clone().filter(|_| self.server.access.is_open()) {
             return Err(ConfigError::Directive(place, "set this password with requirepass".into()));
         }
+        self.server.check_port_for_peers("tls-replication")?;
         self.monitors.iter().try_for_each(|(name, monitor)| {
             self.check_host(&monitor.address)
                 .map_err(|cause| ConfigError::Directive(format!("sentinel monitor {name}"), cause))

@@ -14,6 +14,7 @@ use super::{SentinelConfig, saved::Saved};
 use crate::{
     authority::Server,
     failover::{Address, AuthorityId},
+    link::Link,
 };
 
 /// A subscriber that falls this many events behind is dropped.
@@ -46,6 +47,11 @@ impl Context {
             open: Mutex::default(),
             dir,
         }
+    }
+
+    /// To a node or another sentinel.
+    pub fn link(&self, address: &Address) -> Link {
+        Link::new(address.clone(), self.config.server.tls.replication())
     }
 
     pub fn journal_of(&self, authority: AuthorityId) -> PathBuf {

@@ -31,6 +31,7 @@ use self::{context::Context, registry::Registry, saved::Saved};
 use crate::{
     directory::{Directory, DirectoryError},
     journal::OpenError,
+    socket::Listener,
 };
 
 /// Why a sentinel did not start.
@@ -66,9 +67,10 @@ impl Sentinel {
     /// Starts to serve and to watch. It waits for no other process.
     pub fn start(config: &SentinelConfig) -> Result<Self, StartError> {
         let listen = |(address, cause)| StartError::Listen { address, cause };
-        let listeners = crate::server::listen(&config.server.bind, config.server.port).map_err(listen)?;
+        let mut config = config.clone();
+        let listeners = crate::server::listen(&mut config.server).map_err(listen)?;
         let addresses =
-            listeners.iter().map(|listener| listener.local_addr()).collect::<io::Result<Vec<_>>>();
+            listeners.iter().map(|listener| listener.tcp.local_addr()).collect::<io::Result<Vec<_>>>();
         let addresses = addresses.map_err(|cause| listen((config.server.bind.clone(), cause)))?;
         // The stock file gives every sentinel of a host the same `dir`.
         let dir = config.server.dir.join(match config.fixed {
@@ -79,8 +81,8 @@ impl Sentinel {
         if config.fixed.is_none() {
             check_place(&dir).map_err(|cause| DirectoryError::Io { path: dir.clone(), cause })?;
         }
-        let saved = open_saved(&dir, config)?;
-        let registry = Arc::new(Registry::new(Context::new(config.clone(), addresses, dir, saved)));
+        let saved = open_saved(&dir, &config)?;
+        let registry = Arc::new(Registry::new(Context::new(config, addresses, dir, saved)));
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let (runtime, shared) = (runtime.map_err(StartError::Threads)?, registry.clone());
@@ -143,10 +145,9 @@ fn open_saved(dir: &Path, config: &SentinelConfig) -> Result<Saved, OpenError> {
     changed.map(|()| saved).map_err(|cause| OpenError::io(dir, cause))
 }
 
-async fn serve(registry: Arc<Registry>, listeners: Vec<std::net::TcpListener>) {
+async fn serve(registry: Arc<Registry>, listeners: Vec<Listener>) {
     let server = Arc::new(server::Server::new(registry.clone()));
     for listener in listeners {
-        let listener = tokio::net::TcpListener::from_std(listener).expect("a fresh runtime takes a listener");
         tokio::spawn(server.clone().accept(listener));
     }
     for watch in registry.all() {

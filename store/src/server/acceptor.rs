@@ -2,30 +2,27 @@
 //! voter, and no limit on clients applies to one.
 
 use std::{
-    net,
     sync::{Arc, mpsc},
     time::Duration,
 };
 
-use tokio::{
-    io::AsyncReadExt,
-    net::{TcpListener, TcpStream},
-    time::{sleep, timeout},
-};
+use tokio::{io::AsyncReadExt, time::timeout};
 
 use super::{ClientKey, cluster::Acknowledge, migrating::Parcel};
 use crate::{
     cluster::bus::{self, Call, Done, News},
     persistence::{Event, Written},
+    porch,
     replication::{Attempt, DialError, Joined},
-    voter::{PROTOCOL_VERSION, driver::Door},
+    socket::{Listener, Socket, Stream},
+    voter::{PROTOCOL_VERSION, door::Door},
 };
 
 /// A coordinator speaks at once. One that is slower than this is passed on by the `VOTER` command.
 const FIRST_WORD: Duration = Duration::from_millis(20);
 
 pub enum Message {
-    Client(net::TcpStream),
+    Client(Socket),
     Stop,
     Cluster(News),
     Errand(ClientKey, Acknowledge, Box<Done>),
@@ -63,38 +60,28 @@ impl Intercom {
 }
 
 /// Accepts until it is dropped.
-pub async fn accept(listener: TcpListener, server: Intercom, voter: Door, bus: Option<bus::Door>) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(direct(stream, server.clone(), voter.clone(), bus.clone()))),
-            Err(cause) => {
-                tracing::warn!("cannot accept a RESP connection: {cause}");
-                // Most likely out of descriptors, which trying again at once would not help.
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
+pub async fn accept(listener: Listener, server: Intercom, voter: Door, bus: Option<bus::Door>) {
+    porch::accept(listener, |stream, _| direct(stream, server, voter, bus)).await;
 }
 
 async fn direct(
-    mut stream: TcpStream,
+    mut stream: Stream,
     server: Intercom,
     voter: Door,
     bus: Option<bus::Door>,
 ) -> std::io::Result<()> {
-    stream.set_nodelay(true)?;
     let greeting = format!("VOTER {PROTOCOL_VERSION}\r\n").into_bytes();
     let mut opening = vec![0; greeting.len()];
     // The two greetings have the same length.
     let _ = timeout(FIRST_WORD, stream.peek(&mut opening)).await;
     if opening == greeting {
         stream.read_exact(&mut opening).await?;
-        let _ = voter.send(stream.into_std()?).await;
+        voter.pass(stream.into_socket()?);
     } else if let Some(bus) = bus.filter(|_| opening == bus::GREETING) {
         stream.read_exact(&mut opening).await?;
-        let _ = bus.send(Call::Connection(stream.into_std()?));
+        let _ = bus.send(Call::Connection(stream.into_socket()?));
     } else {
-        server.send(Message::Client(stream.into_std()?));
+        server.send(Message::Client(stream.into_socket()?));
     }
     Ok(())
 }

@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeSet, net::SocketAddr};
 
-use mio::net::TcpStream;
-
 use super::{Tracking, blocking::Blocked, input::Input, outbox::Outbox, watch::Watch};
 use crate::{
     clock::Moment,
     commands::{Listed, flags::Flags},
     replication::Greeting,
     resp::OwnedArgs,
+    socket::Socket,
 };
 
 slotmap::new_key_type! {
@@ -54,7 +53,7 @@ pub struct Transaction {
 
 pub struct Client {
     pub id: i64,
-    pub(super) stream: TcpStream,
+    pub(super) stream: Socket,
     pub address: SocketAddr,
     pub local_address: SocketAddr,
     pub name: Vec<u8>,
@@ -101,11 +100,11 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn new(id: i64, stream: TcpStream, authenticated: bool, now: Moment) -> std::io::Result<Self> {
-        let local_address = stream.local_addr()?;
+    pub(super) fn new(id: i64, stream: Socket, authenticated: bool, now: Moment) -> std::io::Result<Self> {
+        let local_address = stream.tcp().local_addr()?;
         Ok(Self {
             id,
-            address: stream.peer_addr().unwrap_or(local_address),
+            address: stream.tcp().peer_addr().unwrap_or(local_address),
             local_address,
             stream,
             name: Vec::new(),
@@ -153,7 +152,7 @@ impl Client {
     }
 
     pub fn descriptor(&self) -> i32 {
-        std::os::fd::AsRawFd::as_raw_fd(&self.stream)
+        std::os::fd::AsRawFd::as_raw_fd(self.stream.tcp())
     }
 
     pub(super) fn queued_bytes(&self) -> usize {

@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    os::fd::AsFd,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Acquire},
@@ -149,7 +148,7 @@ impl Server {
             tracing::info!(replica = %replica.address, "a replica has gone");
             replica.member.into_iter().for_each(|data| replication.standing.in_sync.handle_unlink(data));
             // The thread that writes a snapshot shares the socket.
-            let _ = self.clients[key].stream.shutdown(std::net::Shutdown::Both);
+            let _ = self.clients[key].stream.tcp().shutdown(std::net::Shutdown::Both);
         }
     }
 
@@ -222,10 +221,10 @@ impl Server {
         for at in 0..self.replication.replicas.len() {
             let (replica, history) = (&self.replication.replicas[at], &self.replication.history);
             if self.is_ready_to_fill(replica)
-                && let Ok(socket) = self.clients[replica.client].stream.as_fd().try_clone_to_owned()
+                && let Ok(stream) = self.clients[replica.client].stream.try_clone()
             {
                 receivers.push(Receiver {
-                    stream: socket.into(),
+                    stream,
                     opening: if replica.knows_offsets {
                         format!("+FULLRESYNC {} {}\r\n", history.id, history.offset)
                     } else {

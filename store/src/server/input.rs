@@ -1,12 +1,6 @@
 //! Reads a client's commands and runs them, a batch at a time.
 
-use std::mem;
-
-use rustix::{
-    buffer::spare_capacity,
-    io::Errno,
-    net::{RecvFlags, recv},
-};
+use std::{io::ErrorKind, mem};
 
 use super::{ClientKey, Ending, Peer, ReplyMode, Server};
 use crate::{
@@ -150,16 +144,16 @@ impl Server {
     fn read(&mut self, key: ClientKey, bytes: &mut Vec<u8>) {
         let client = &mut self.clients[key];
         bytes.reserve(READ_SIZE);
-        match recv(&client.stream, spare_capacity(bytes), RecvFlags::empty()) {
-            Ok((count @ 1.., _)) => {
+        match client.stream.read_spare(bytes) {
+            Ok(count @ 1..) => {
                 // A short read has emptied the socket, and more will bring a new event.
                 client.input.readable = bytes.len() == bytes.capacity() || client.input.hung_up;
                 (client.input.has_commands, client.input.read_at, client.active_at) =
                     (true, self.clock, self.clock);
                 self.stats.input_bytes += count as u64;
             }
-            Err(Errno::INTR) => {}
-            Err(Errno::AGAIN) => client.input.readable = false,
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => client.input.readable = false,
             Ok(_) | Err(_) => (client.input.readable, client.input.ended) = (false, true),
         }
     }

@@ -6,48 +6,49 @@ use std::{
     time::Duration,
 };
 
-use mio::{Interest, Token, net::TcpStream};
+use mio::{Interest, Token, unix::SourceFd};
 use rustix::net::sockopt;
 use slotmap::Key;
 
 use super::{Client, ClientKey, Ending, Peer, ReplyMode, Server};
-
-const PROTECTED: &str = "-DENIED Redis is running in protected mode because protected mode is enabled and no \
-    password is set for the default user. In this mode connections are only accepted from the loopback interface. \
-    Set a password with requirepass, or turn this off with 'protected-mode no' if the network is trusted.\r\n";
+use crate::{access::PROTECTED, socket::Socket};
 
 impl Server {
-    pub(super) fn admit(&mut self, mut stream: net::TcpStream) {
-        let is_open = self.config.requirepass.is_empty();
-        let is_local = stream.peer_addr().is_ok_and(|peer| peer.ip().to_canonical().is_loopback());
+    pub(super) fn admit(&mut self, mut stream: Socket) {
+        let Ok(peer) = stream.tcp().peer_addr() else { return };
         let refusal = if self.clients.len() >= self.config.max_clients {
-            Some("-ERR max number of clients reached\r\n")
+            Some("ERR max number of clients reached")
         } else {
-            (self.config.protected_mode && is_open && !is_local).then_some(PROTECTED)
+            (!self.config.access.admits(peer.ip())).then_some(PROTECTED)
         };
         if let Some(refusal) = refusal {
             self.stats.rejected_connections += 1;
-            let _ = stream.write(refusal.as_bytes());
-            return discard_input(&stream);
+            let _ = stream.write(format!("-{refusal}\r\n").as_bytes());
+            return stream.part();
         }
         if self.config.tcp_keepalive > 0 {
-            let _ = sockopt::set_socket_keepalive(&stream, true);
-            let _ = sockopt::set_tcp_keepidle(&stream, Duration::from_secs(self.config.tcp_keepalive));
+            let _ = sockopt::set_socket_keepalive(stream.tcp(), true);
+            let _ = sockopt::set_tcp_keepidle(stream.tcp(), Duration::from_secs(self.config.tcp_keepalive));
         }
         self.stats.connections += 1;
-        if let Err(cause) = self.register(stream, is_open) {
+        if let Err(cause) = self.register(stream, self.config.access.is_open()) {
             tracing::warn!("cannot serve a RESP connection: {cause}");
         }
     }
 
-    pub(super) fn register(&mut self, stream: net::TcpStream, authenticated: bool) -> io::Result<ClientKey> {
+    pub(super) fn register(&mut self, stream: Socket, authenticated: bool) -> io::Result<ClientKey> {
         self.stats.last_client_id += 1;
-        let client =
-            Client::new(self.stats.last_client_id, TcpStream::from_std(stream), authenticated, self.clock)?;
+        let client = Client::new(self.stats.last_client_id, stream, authenticated, self.clock)?;
+        // The first bytes may have been decrypted already, and then no event will tell of them.
+        let (descriptor, has_unread) = (client.descriptor(), client.stream.has_unread());
         let key = self.clients.insert(client);
+        if has_unread {
+            self.clients[key].input.readable = true;
+            self.schedule(key);
+        }
         let (token, interest) =
             (Token(key.data().as_ffi() as usize), Interest::READABLE | Interest::WRITABLE);
-        let registered = self.poll.registry().register(&mut self.clients[key].stream, token, interest);
+        let registered = self.poll.registry().register(&mut SourceFd(&descriptor), token, interest);
         registered.inspect_err(|_| drop(self.clients.remove(key))).map(|()| key)
     }
 
@@ -58,7 +59,7 @@ impl Server {
     ) -> Result<T, String> {
         let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None);
         let client =
-            socket.and_then(|socket| Client::new(0, TcpStream::from_std(socket.into()), true, self.clock));
+            socket.and_then(|socket| Client::new(0, net::TcpStream::from(socket).into(), true, self.clock));
         let key = self.clients.insert(client.map_err(|cause| cause.to_string())?);
         let outcome = self.as_client(key, |server, _| work(server));
         self.remove(key);
@@ -72,7 +73,7 @@ impl Server {
 
     #[inline]
     pub(super) fn trusts(&self, client: &Client) -> bool {
-        client.authenticated || self.config.requirepass.is_empty()
+        client.authenticated || self.config.access.is_open()
     }
 
     /// Has a client closed at the end of this turn, or once its replies are written. It runs nothing more.
@@ -106,18 +107,15 @@ impl Server {
 
     pub(super) fn remove(&mut self, key: ClientKey) {
         self.drop_roles(key);
-        let Some(mut client) = self.clients.remove(key) else { return };
+        let Some(client) = self.clients.remove(key) else { return };
         self.client_bytes -= client.counted_bytes;
         match client.ending {
-            Some(Ending::ToVoter) if self.poll.registry().deregister(&mut client.stream).is_ok() => {
-                let _ = self.voter.try_send(client.stream.into());
+            Some(Ending::ToVoter)
+                if self.poll.registry().deregister(&mut SourceFd(&client.descriptor())).is_ok() =>
+            {
+                self.voter.pass(client.stream);
             }
-            _ => discard_input(&client.stream),
+            _ => client.stream.part(),
         }
     }
-}
-
-/// Closing a socket with unread input resets it, and the peer may then lose the last reply.
-fn discard_input(socket: impl std::os::fd::AsFd) {
-    let _ = rustix::io::read(socket, &mut [0; 16 << 10]);
 }

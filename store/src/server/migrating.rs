@@ -3,7 +3,6 @@
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
-    net::TcpStream,
     thread,
     time::Duration,
 };
@@ -17,6 +16,7 @@ use crate::{
     failover::Address,
     rdb,
     resp::{Args, Replies},
+    socket::{ClientTls, Socket},
 };
 
 /// A slot whose keys may have copies at their target is emptied so many keys at a time.
@@ -34,7 +34,7 @@ pub struct Trip {
     pub login: Vec<Vec<u8>>,
 }
 
-type Connection = BufReader<TcpStream>;
+type Connection = BufReader<Socket>;
 
 /// Keys on their way.
 pub struct Parcel {
@@ -65,22 +65,13 @@ pub struct Migrations {
 }
 
 impl Parcel {
-    fn deliver(&mut self, preamble: &[Vec<Vec<u8>>], restores: &[u8]) -> io::Result<()> {
-        let is_open = |it: &Connection| {
-            let peeked = rustix::net::recv(
-                it.get_ref(),
-                &mut [0],
-                rustix::net::RecvFlags::PEEK | rustix::net::RecvFlags::DONTWAIT,
-            );
-            peeked == Err(rustix::io::Errno::AGAIN)
-        };
-        let mut connection = match self.connection.take().filter(is_open) {
+    fn deliver(&mut self, tls: &ClientTls, preamble: &[Vec<Vec<u8>>], restores: &[u8]) -> io::Result<()> {
+        let mut connection = match self.connection.take().filter(|it| it.get_ref().is_quiet()) {
             Some(connection) => connection,
-            None => BufReader::new(crate::replication::connect(&self.trip.to)?),
+            None => BufReader::new(Socket::connect(&self.trip.to, tls)?),
         };
-        connection.get_ref().set_nodelay(true)?;
-        connection.get_ref().set_read_timeout(Some(self.trip.timeout))?;
-        connection.get_ref().set_write_timeout(Some(self.trip.timeout))?;
+        connection.get_ref().tcp().set_read_timeout(Some(self.trip.timeout))?;
+        connection.get_ref().tcp().set_write_timeout(Some(self.trip.timeout))?;
         // Each is answered first: keys that followed a refused SELECT would land in another database.
         for words in preamble {
             let mut command = Replies::default();
@@ -193,8 +184,9 @@ impl Server {
             failure: None,
             connection,
         });
+        let tls = self.config.tls.cluster();
         let sending = thread::Builder::new().name("migrate".into()).spawn(move || {
-            parcel.failure = parcel.deliver(&preamble, commands.bytes()).err();
+            parcel.failure = parcel.deliver(&tls, &preamble, commands.bytes()).err();
             intercom.send(Message::Delivered(parcel));
         });
         sending.map_err(|cause| format!("ERR cannot start a thread: {cause}"))?;

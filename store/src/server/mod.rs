@@ -67,7 +67,7 @@ use crate::{
     clock::Moment,
     keyspace::{Keyspace, Millis, Room},
     scripting::Scripting,
-    voter::driver::Door,
+    voter::door::Door,
 };
 
 /// The version of Redis whose behaviour the commands follow.
@@ -195,6 +195,7 @@ impl Server {
     /// Passes the settings on to the parts that keep their own copy.
     pub fn apply_config(&mut self) {
         (self.keys.packing, self.keys.eviction) = (self.config.packing, self.config.eviction);
+        self.voter.set_access(&self.config.access);
         self.choose_expiry();
         self.slowlog.truncate(self.config.slowlog_max_len);
         self.has_background_work = true;

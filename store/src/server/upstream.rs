@@ -117,11 +117,16 @@ impl Server {
         let hands_over = replication.handover.is_some();
         let request = Request {
             address: upstream.address.clone(),
+            tls: self.config.tls.replication(),
             credentials: (!settings.password.is_empty())
                 .then(|| (settings.user.clone(), settings.password.clone())),
             greeting: Greeting {
                 host: Some(settings.announce_host.clone()).filter(|host| !host.is_empty()),
-                port: if settings.announce_port > 0 { settings.announce_port } else { self.config.port },
+                port: if settings.announce_port > 0 {
+                    settings.announce_port
+                } else {
+                    self.config.own_port()
+                },
                 data: Some(replication.standing.data()),
                 epoch: upstream.expected.map(|(epoch, _)| epoch),
                 primary: upstream.expected.map(|(_, data)| data),

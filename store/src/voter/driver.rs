@@ -6,19 +6,24 @@
 use std::{
     collections::BTreeMap,
     future::poll_fn,
-    io::Write,
-    net,
+    io,
     path::Path,
     task::{Context, Poll},
     time::Duration,
 };
 
-use tokio::{net::TcpStream, sync::mpsc};
+use tokio::{sync::mpsc, task::JoinSet};
 
-use super::{SessionId, Voter, VoterId, storage::Storage, wire::VoterWire};
+use super::{
+    SessionId, Voter, VoterId,
+    door::{self, Arrival, Door},
+    storage::Storage,
+    wire::VoterWire,
+};
 use crate::{
     clock::{Alarm, BootId, Moment},
     journal::OpenError,
+    socket::Stream,
 };
 
 /// The journal's upkeep gets a turn at least this often.
@@ -26,13 +31,12 @@ const UPKEEP: Duration = Duration::from_millis(100);
 /// One session's share of a turn.
 const BATCHES_PER_TURN: usize = 64;
 
-/// Hands connections that have said `VOTER` to the driver, which stops when the last one is dropped.
-pub type Door = mpsc::Sender<net::TcpStream>;
-
 pub struct Driver {
     voter: Voter,
     storage: Storage,
-    arrivals: mpsc::Receiver<net::TcpStream>,
+    arrivals: mpsc::Receiver<Arrival>,
+    /// Those whose right to come in is being checked.
+    checks: JoinSet<io::Result<Stream>>,
     wires: BTreeMap<SessionId, VoterWire>,
     last_session: SessionId,
 }
@@ -41,8 +45,18 @@ impl Driver {
     pub fn open(dir: &Path) -> Result<(Self, Door), OpenError> {
         let (storage, state) = Storage::open(dir)?;
         let voter = Voter::start(state, VoterId(crate::random_id()), BootId::current(), Moment::now());
-        let (door, arrivals) = mpsc::channel(64);
-        Ok((Self { voter, storage, arrivals, wires: BTreeMap::new(), last_session: SessionId(0) }, door))
+        let (door, arrivals) = Door::new();
+        Ok((
+            Self {
+                voter,
+                storage,
+                arrivals,
+                checks: JoinSet::new(),
+                wires: BTreeMap::new(),
+                last_session: SessionId(0),
+            },
+            door,
+        ))
     }
 
     pub async fn run(mut self) {
@@ -68,16 +82,21 @@ impl Driver {
 
     /// Is ready when it is time to stop.
     fn accept(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        while let Some(mut stream) = std::task::ready!(self.arrivals.poll_recv(cx)) {
+        while let Poll::Ready(arrival) = self.arrivals.poll_recv(cx) {
+            let Some(arrival) = arrival else { return Poll::Ready(()) };
+            self.checks.spawn(arrival.check());
+        }
+        while let Poll::Ready(Some(checked)) = self.checks.poll_join_next(cx) {
+            let Ok(Ok(stream)) = checked else { continue };
             if let Some(failure) = self.storage.failure() {
-                let _ = stream.write(format!("-VOTER {failure}\r\n").as_bytes());
-            } else if let Ok(stream) = TcpStream::from_std(stream) {
+                self.checks.spawn(door::refuse(stream, failure.to_string()));
+            } else {
                 self.last_session.0 += 1;
                 self.voter.open_session(Moment::now(), self.last_session);
                 self.wires.entry(self.last_session).or_insert(VoterWire::new(stream)).greet();
             }
         }
-        Poll::Ready(())
+        Poll::Pending
     }
 
     /// Says whether input may be left.

@@ -3,6 +3,7 @@
 //! Voters never talk to each other and are never replicated. A coordinator asks all of them and counts.
 //! [`Voter`] is the state machine, with no I/O; `driver` gives it a thread, sockets and a journal.
 
+pub(crate) mod door;
 pub(crate) mod driver;
 mod holders;
 mod ids;

@@ -1,6 +1,6 @@
 //! Carries the voter's messages over a RESP connection.
 //!
-//! The coordinator sends `VOTER <version>`. After `+OK`, each side sends bulk strings when it likes, each
+//! Once the voter has let the coordinator in with `+OK`, each side sends bulk strings when it likes, each
 //! one batch in postcard's encoding.
 
 use std::{
@@ -12,13 +12,15 @@ use std::{
 
 use bytes::{Buf, BytesMut};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::{
-    io::{AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
-};
+use tokio::io::{AsyncReadExt, AsyncWrite};
 
-use super::{Event, Op, Request, View};
-use crate::resp::{self, Replies};
+use super::{Event, Op, Request, View, door};
+use crate::{
+    Credentials,
+    failover::Address,
+    resp::{self, Replies},
+    socket::Stream,
+};
 
 /// The version of the voter's messages.
 pub const PROTOCOL_VERSION: i64 = 2;
@@ -33,7 +35,7 @@ pub(super) type VoterWire = Wire<Vec<Event>, Request>;
 
 /// One end of a voter's connection. Sending never blocks, so one task can serve many.
 pub struct Wire<Out, In> {
-    stream: TcpStream,
+    stream: Stream,
     input: BytesMut,
     output: Replies,
     written: usize,
@@ -76,33 +78,16 @@ impl CoordinatorWire {
     }
 
     /// Connects to the voter of the store at `address`, looking its host up afresh.
-    pub async fn connect(address: &str, _credentials: &crate::Credentials) -> io::Result<Self> {
-        let mut stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        stream.write_all(format!("VOTER {PROTOCOL_VERSION}\r\n").as_bytes()).await?;
-        // A byte at a time, because the voter's first batch may follow the line at once.
-        let (mut line, mut byte) = (Vec::new(), [0]);
-        while !line.ends_with(b"\r\n") && line.len() < 512 && stream.read(&mut byte).await? > 0 {
-            line.extend(byte);
-        }
-        let line = String::from_utf8_lossy(&line);
-        match line.trim_end() {
-            "+OK" => Ok(Self::new(stream)),
-            "" => Err(io::Error::other("it closed the connection")),
-            line => Err(match line.strip_prefix("-VOTER ") {
-                Some(reason) => io::Error::other(reason),
-                None => io::Error::other(format!(
-                    "it is not a lockd voter (stock Redis cannot be one: it keeps no fencing tokens). \
-                         It answered {:?}",
-                    line.chars().take(60).collect::<String>()
-                )),
-            }),
-        }
+    pub async fn connect(address: &str, Credentials { secret, tls }: &Credentials) -> io::Result<Self> {
+        let address = Address::parse(address, "").ok_or_else(|| io::Error::other("it is not HOST:PORT"))?;
+        let mut stream = Stream::connect(&address, &tls.as_ref().map(|tls| tls.client.clone())).await?;
+        door::knock(&mut stream, secret).await?;
+        Ok(Self::new(stream))
     }
 }
 
 impl<Out: Serialize, In: DeserializeOwned> Wire<Out, In> {
-    pub(super) fn new(stream: TcpStream) -> Self {
+    pub(super) fn new(stream: Stream) -> Self {
         let (input, output, scratch) = (BytesMut::new(), Replies::default(), Vec::new());
         Self { stream, input, output, written: 0, scratch, messages: PhantomData }
     }
@@ -175,14 +160,15 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let voter = async {
-            let mut wire = VoterWire::new(listener.accept().await.unwrap().0);
+            let mut wire =
+                VoterWire::new(Stream::accept(listener.accept().await.unwrap().0, None).await.unwrap());
             wire.greet();
             wire.send(&vec![Event::Answer(RoundId(7), Answer::Yes)]);
-            wire.stream.writable().await.unwrap();
+            wire.stream.tcp().writable().await.unwrap();
             poll_fn(|cx| Poll::Ready(wire.poll_flush(cx))).await.unwrap();
             wire
         };
-        let credentials = crate::Credentials::default();
+        let credentials = Credentials::default();
         let (_voter, wire) = tokio::join!(voter, CoordinatorWire::connect(&address, &credentials));
         let mut wire = wire.unwrap();
         let events = poll_fn(|cx| wire.poll_receive(cx)).await.unwrap();

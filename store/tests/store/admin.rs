@@ -43,7 +43,7 @@ fn a_wrong_or_unsafe_line_stops_the_start_with_its_number_and_shows_no_password(
         ("requirepass my secret", "takes one value"),
         ("requirepass \"secret", "quote"),
         ("rename-command FLUSHALL \"\"", "not supported"),
-        ("tls-port 6380", "not supported"),
+        ("tls-key-file-pass secret", "not supported"),
         ("maxmemory 2 GB", "takes one value"),
         ("maxmemory lots", "memory value"),
     ];

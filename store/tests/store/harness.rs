@@ -1,14 +1,16 @@
-//! A store inside the test, and a plain client for it.
+//! A store inside the test, and a simple client for it.
 
 use std::{
     fmt,
     io::{self, BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpStream},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
 use lockd_store::{Config, Store};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use tempfile::TempDir;
 
 /// Only a failing test waits this long.
@@ -103,14 +105,44 @@ pub fn encode(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
     [format!("*{}\r\n", bulks.len()).into_bytes(), bulks.concat()].concat()
 }
 
-pub struct Client(BufReader<TcpStream>);
+trait Transport: Read + Write + Send + Sync {
+    fn tcp(&self) -> &TcpStream;
+}
+
+impl Transport for TcpStream {
+    fn tcp(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Transport for StreamOwned<ClientConnection, TcpStream> {
+    fn tcp(&self) -> &TcpStream {
+        &self.sock
+    }
+}
+
+fn dial(address: SocketAddr) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(address)?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    Ok(stream)
+}
+
+pub struct Client(BufReader<Box<dyn Transport>>);
 
 impl Client {
     pub fn connect(address: SocketAddr) -> io::Result<Self> {
-        let stream = TcpStream::connect(address)?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self(BufReader::new(stream)))
+        Ok(Self(BufReader::new(Box::new(dial(address)?))))
+    }
+
+    /// The handshake comes with the first write.
+    pub fn connect_tls(address: SocketAddr, config: Arc<ClientConfig>) -> io::Result<Self> {
+        let session = ClientConnection::new(config, address.ip().into()).map_err(io::Error::other)?;
+        Ok(Self(BufReader::new(Box::new(StreamOwned::new(session, dial(address)?)))))
+    }
+
+    pub fn local_address(&self) -> SocketAddr {
+        self.0.get_ref().tcp().local_addr().unwrap()
     }
 
     /// Runs a command whose words have no spaces in them.
@@ -134,7 +166,8 @@ impl Client {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.0.get_mut().write_all(bytes)
+        self.0.get_mut().write_all(bytes)?;
+        self.0.get_mut().flush()
     }
 
     pub fn read(&mut self) -> Reply {
@@ -165,9 +198,9 @@ impl Client {
 
     /// Whether nothing has come that has not been read.
     pub fn is_silent(&mut self) -> bool {
-        self.0.get_ref().set_nonblocking(true).unwrap();
+        self.0.get_ref().tcp().set_nonblocking(true).unwrap();
         let is_silent = self.0.fill_buf().is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock);
-        self.0.get_ref().set_nonblocking(false).unwrap();
+        self.0.get_ref().tcp().set_nonblocking(false).unwrap();
         is_silent
     }
 

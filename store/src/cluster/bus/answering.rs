@@ -1,11 +1,9 @@
 //! Serves one connection from another node.
 
-use std::{io, net, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use constant_time_eq::constant_time_eq;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufReader},
-    net::TcpStream,
     time::timeout,
 };
 
@@ -14,39 +12,34 @@ use super::{
     wire::{MOST_BYTES, frame, read_frame},
 };
 use crate::{
+    access::PROTECTED_BRIEFLY,
     clock::Moment,
     cluster::{
         Edit,
         message::{Answer, Request},
     },
+    socket::{Socket, Stream},
 };
 
 const LOGIN_PATIENCE: Duration = Duration::from_secs(5);
 const MOST_LOGIN_BYTES: usize = 4096;
 
 impl Bus {
-    pub(super) async fn answer_all(self: Arc<Self>, stream: net::TcpStream) -> io::Result<()> {
-        let (local, peer) =
-            (stream.local_addr()?.ip().to_canonical(), stream.peer_addr()?.ip().to_canonical());
+    pub(super) async fn answer_all(self: Arc<Self>, socket: Socket) -> io::Result<()> {
+        let (local, peer) = (socket.tcp().local_addr()?.ip().to_canonical(), socket.tcp().peer_addr()?.ip());
         // Nothing else would notice that the other node has vanished.
-        rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
-        let mut stream = BufReader::new(TcpStream::from_std(stream)?);
+        rustix::net::sockopt::set_socket_keepalive(socket.tcp(), true)?;
+        let mut stream = BufReader::new(Stream::from_socket(socket)?);
         let login = async {
             let login = read_frame(&mut stream, MOST_LOGIN_BYTES).await?;
             // The line end is there so that any other server answers at once.
             stream.read_u16().await.map(|_| Request::decode(&login))
         };
         let Some(Request::Login(password)) = timeout(LOGIN_PATIENCE, login).await?? else { return Ok(()) };
-        let settings = self.state.lock().settings.clone();
+        let access = self.state.lock().settings.access.clone();
         let refusal = match () {
-            () if settings.is_protected && !peer.is_loopback() => {
-                "it is in protected mode, and has no password"
-            }
-            () if settings.password.is_empty()
-                || constant_time_eq(password.as_bytes(), settings.password.as_bytes()) =>
-            {
-                ""
-            }
+            () if !access.admits(peer) => PROTECTED_BRIEFLY,
+            () if access.accepts(password.as_bytes()) => "",
             () => "it has another password; masterauth here must be its requirepass",
         };
         if !refusal.is_empty() {

@@ -6,7 +6,7 @@ mod governing;
 mod saved;
 mod wire;
 
-use std::{collections::BTreeMap, net::TcpStream, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -24,9 +24,11 @@ use self::{
 pub use super::message::GREETING;
 use super::{Edit, Health, Map, Member, NodeId, TICK, message::Request};
 use crate::{
+    access::Access,
     clock::Moment,
     failover::{Address, AuthorityId, DataId, Offset, Primary, Report, RunId},
     journal::OpenError,
+    socket::{ClientTls, Socket},
 };
 
 /// A server that has not reported for so long is taken to hang, and its node falls silent.
@@ -39,10 +41,9 @@ const REFRESH: Duration = Duration::from_secs(1);
 pub struct Settings {
     pub timeout: Duration,
     /// What it asks of other nodes, and what it gives them.
-    pub password: String,
+    pub access: Access,
     pub own_password: String,
-    /// Whether only this machine may connect.
-    pub is_protected: bool,
+    pub tls: ClientTls,
     /// With an empty host if the node has to learn that.
     pub address: Address,
 }
@@ -68,7 +69,7 @@ pub type Done = (Result<(), String>, View);
 
 /// What the server and the acceptor tell the bus.
 pub enum Call {
-    Connection(TcpStream),
+    Connection(Socket),
     Report(Box<(Report, Settings)>),
     Errand(Errand, Box<dyn FnOnce(Done) + Send>),
     Publish(Vec<u8>, Vec<u8>),
@@ -147,9 +148,10 @@ impl Bus {
         let (now, (outboxes, report, group)) = (Moment::now(), Default::default());
         let mut member = Member::new(now, id, Arc::new(map), settings.timeout, crate::random_id());
         member.tick(now, None);
+        let dialer = Dialer::new(settings.own_password.clone(), settings.tls.clone());
         let state =
             State { member, saved, settings, report, group, outboxes, told: (Health::default(), now) };
-        let (view, (dialer, joining, links)) = (state.view(), Default::default());
+        let (view, (joining, links)) = (state.view(), Default::default());
         Ok((Arc::new(Self { state: Mutex::new(state), dir, dialer, joining, links, tell }), view))
     }
 

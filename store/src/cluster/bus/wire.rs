@@ -15,7 +15,6 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
     sync::mpsc,
     time::{sleep, timeout},
 };
@@ -24,6 +23,7 @@ use crate::{
     authority::{Channel, Seat, Server, Transport, encode},
     cluster::message::{Answer, GREETING, Request},
     failover::Address,
+    socket::{ClientTls, Stream},
 };
 
 /// The longest frame, and the most that waits for one node.
@@ -48,26 +48,30 @@ pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin), most: usize) -> i
 }
 
 /// Opens connections.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Dialer {
+    tls: ClientTls,
     pub password: Arc<Mutex<String>>,
     /// This end of the first connection, by which a node that listens everywhere learns its own address.
     pub local: Arc<Mutex<Option<IpAddr>>>,
 }
 
 impl Dialer {
-    async fn open(&self, address: &Address) -> io::Result<TcpStream> {
+    pub fn new(password: String, tls: ClientTls) -> Self {
+        Self { tls, password: Arc::new(password.into()), local: Arc::default() }
+    }
+
+    async fn open(&self, address: &Address) -> io::Result<Stream> {
         let opening = async {
-            let mut stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
-            stream.set_nodelay(true)?;
+            let mut stream = Stream::connect(address, &self.tls).await?;
             #[cfg(target_os = "linux")]
-            rustix::net::sockopt::set_tcp_user_timeout(&stream, PATIENCE.as_millis() as u32)?;
+            rustix::net::sockopt::set_tcp_user_timeout(stream.tcp(), PATIENCE.as_millis() as u32)?;
             let login = frame(&Request::Login(self.password.lock().clone()));
             stream.write_all(&[GREETING, &login, b"\r\n"].concat()).await?;
             if let Answer::Refused(cause) = answer(&mut stream).await? {
                 return Err(io::Error::other(cause));
             }
-            self.local.lock().get_or_insert(stream.local_addr()?.ip().to_canonical());
+            self.local.lock().get_or_insert(stream.tcp().local_addr()?.ip().to_canonical());
             Ok(stream)
         };
         timeout(PATIENCE, opening).await?
@@ -78,7 +82,7 @@ impl Dialer {
     }
 }
 
-async fn answer(stream: &mut TcpStream) -> io::Result<Answer> {
+async fn answer(stream: &mut Stream) -> io::Result<Answer> {
     Answer::decode(&read_frame(stream, MOST_BYTES).await?)
         .ok_or_else(|| io::Error::other("its answer is malformed"))
 }
@@ -87,7 +91,7 @@ async fn answer(stream: &mut TcpStream) -> io::Result<Answer> {
 pub struct Link {
     dialer: Dialer,
     pub address: Address,
-    stream: Option<TcpStream>,
+    stream: Option<Stream>,
 }
 
 impl Link {
@@ -145,9 +149,7 @@ impl Outbox {
             while queued.recv_many(&mut batch, 1024).await > 0 {
                 let bytes = std::mem::take(&mut batch).concat();
                 // Nothing is ever read here, so a connection that can be read has been closed.
-                link.stream.take_if(|it| {
-                    !it.try_read(&mut [0]).is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock)
-                });
+                link.stream.take_if(|it| !it.is_quiet());
                 let sending = async {
                     link.connect().await?;
                     link.stream.as_mut().ok_or(io::ErrorKind::NotConnected)?.write_all(&bytes).await

@@ -78,7 +78,10 @@ fn about_server(server: &Server, report: &mut Report) {
     report.add("arch_bits", usize::BITS);
     report.add("process_id", std::process::id());
     report.add("run_id", &server.run_id);
-    report.add("tcp_port", server.config.port);
+    report.add(
+        "tcp_port",
+        if server.config.has_plain_port() { server.config.port } else { server.config.own_port() },
+    );
     report.add("server_time_usec", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros());
     report.add("uptime_in_seconds", uptime);
     report.add("uptime_in_days", uptime / 86_400);

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use super::{Session, describe};
 use crate::{
+    access::{self, NO_PASSWORD},
     clock::Moment,
-    resp::{Protocol, parse_integer},
     sentinel::watch::{CHANNEL, Hello},
     server::REDIS_VERSION,
 };
@@ -47,13 +47,7 @@ impl Session {
             }
             ("ping", []) => self.replies.status("PONG"),
             ("ping", [word]) => self.replies.bulk(word),
-            ("auth", [_]) if context.config.server.requirepass.is_empty() => {
-                return Err(
-                    "ERR AUTH <password> called without any password configured for the default user. \
-                    Are you sure your configuration is correct?"
-                        .into(),
-                );
-            }
+            ("auth", [_]) if context.config.server.access.is_open() => return Err(NO_PASSWORD.into()),
             ("auth", [password]) => self.log_in(b"default", password).map(|()| self.replies.ok())?,
             ("auth", [user, password]) => self.log_in(user, password).map(|()| self.replies.ok())?,
             ("hello", _) => self.hello(args)?,
@@ -80,7 +74,7 @@ impl Session {
             }
             ("reset", []) => {
                 (self.subscriptions, self.replies.protocol) = Default::default();
-                self.is_authenticated = context.config.server.requirepass.is_empty();
+                self.is_authenticated = context.config.server.access.is_open();
                 self.rename(b"")?;
                 self.replies.status("RESET");
             }
@@ -98,11 +92,7 @@ impl Session {
     }
 
     fn log_in(&mut self, user: &[u8], password: &[u8]) -> Outcome {
-        let wanted = self.server.registry.context.config.server.requirepass.as_bytes();
-        if user != b"default" || !(wanted.is_empty() || constant_time_eq::constant_time_eq(wanted, password))
-        {
-            return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
-        }
+        self.server.registry.context.config.server.access.log_in(user, password)?;
         self.is_authenticated = true;
         Ok(())
     }
@@ -118,32 +108,13 @@ impl Session {
     }
 
     fn hello(&mut self, args: &[&[u8]]) -> Outcome {
-        let protocol = match args.first().map(|version| parse_integer(version)) {
-            None => self.replies.protocol,
-            Some(Some(2)) => Protocol::Resp2,
-            Some(Some(3)) => Protocol::Resp3,
-            Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
-            Some(None) => return Err("ERR Protocol version is not an integer or out of range".into()),
-        };
-        let (mut options, mut name) = (args.get(1..).unwrap_or_default(), None);
-        while let [option, rest @ ..] = options {
-            options = match (keyword(option).as_str(), rest) {
-                ("auth", [user, password, rest @ ..]) => self.log_in(user, password).map(|()| rest)?,
-                ("setname", [wanted, rest @ ..]) => {
-                    name = Some(wanted);
-                    rest
-                }
-                (option, _) => return Err(format!("ERR Syntax error in HELLO option '{option}'")),
-            };
-        }
-        if !self.is_authenticated {
-            return Err(
-                "NOAUTH HELLO must be called with the client already authenticated, or with AUTH".into()
-            );
-        }
+        let access = &self.server.registry.context.config.server.access;
+        let access::Hello { protocol, name, logs_in } =
+            access.hello(self.is_authenticated, args.iter().copied())?;
         name.map_or(Ok(()), |name| self.rename(name))?;
+        self.is_authenticated |= logs_in;
         let replies = &mut self.replies;
-        replies.protocol = protocol;
+        replies.protocol = protocol.unwrap_or(replies.protocol);
         replies.map(6);
         ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| replies.bulk(word));
         replies.count(if replies.is_resp3() { 3 } else { 2 });

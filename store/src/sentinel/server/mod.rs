@@ -19,7 +19,6 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
     time::timeout,
 };
 
@@ -30,6 +29,7 @@ use crate::{
     link::MOST_MESSAGE,
     porch,
     resp::{Parser, Replies},
+    socket::{Listener, Stream},
 };
 
 /// A client that takes no bytes for this long is dropped.
@@ -64,13 +64,13 @@ impl Server {
         Self { registry, started_at: Moment::now(), clients: Mutex::default(), accepted: AtomicU64::new(0) }
     }
 
-    pub async fn accept(self: Arc<Self>, listener: TcpListener) {
-        porch::accept(listener, |stream, address| self.clone().admit(stream, address)).await;
+    pub async fn accept(self: Arc<Self>, listener: Listener) {
+        porch::accept(listener, |stream, address| self.admit(stream, address)).await;
     }
 
-    async fn admit(self: Arc<Self>, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
+    async fn admit(self: Arc<Self>, stream: Stream, address: SocketAddr) -> io::Result<()> {
         let (config, clients) = (&self.registry.context.config.server, self.clients.lock().len());
-        let is_open = config.requirepass.is_empty();
+        let is_open = config.access.is_open();
         let mut stream = porch::admit(config, clients, stream, address).await?;
         let id = self.accepted.fetch_add(1, Ordering::Relaxed) + 1;
         self.clients.lock().insert(id, Listed { address, name: String::new(), since: Moment::now() });
@@ -89,7 +89,7 @@ impl Server {
 }
 
 impl Session {
-    async fn serve(&mut self, stream: &mut TcpStream) -> io::Result<()> {
+    async fn serve(&mut self, stream: &mut Stream) -> io::Result<()> {
         let (mut input, mut parser) = (Vec::new(), Parser::default());
         while !self.is_closing {
             match parser.parse(&mut input) {
@@ -128,7 +128,7 @@ impl Session {
         self.is_closing = true;
     }
 
-    async fn flush(&mut self, stream: &mut TcpStream) -> io::Result<()> {
+    async fn flush(&mut self, stream: &mut Stream) -> io::Result<()> {
         timeout(WRITE_PATIENCE, stream.write_all(self.replies.bytes())).await??;
         self.replies.clear();
         Ok(())

@@ -164,7 +164,8 @@ impl Watch {
         };
         // A new leader is there before a primary that died with the old one is found down.
         let heartbeat = (down_after / 16).clamp(Duration::from_millis(40), Duration::from_millis(250));
-        let wires = Wires { name: self.name.clone(), login: self.context.config.login.clone(), directions };
+        let (login, tls) = (self.context.config.login.clone(), self.context.config.server.tls.replication());
+        let wires = Wires { name: self.name.clone(), login, tls, directions };
         Group::open(&self.context.journal_of(authority), authority, heartbeat, wires).await
     }
 

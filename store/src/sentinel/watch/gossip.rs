@@ -12,6 +12,7 @@ use crate::{
     failover::{Address, AuthorityId, Order},
     link::{Link, Login},
     sentinel::context::Complaint,
+    socket::ClientTls,
 };
 
 /// The version of both commands' bytes.
@@ -86,7 +87,7 @@ impl Watch {
     }
 
     pub(super) async fn gossip_with(self: Arc<Self>, address: Address) {
-        let (mut link, mut news) = (Link::new(address.clone()), self.news.subscribe());
+        let (mut link, mut news) = (self.context.link(&address), self.news.subscribe());
         let mut complaint = Complaint::default();
         loop {
             match self.exchange(&mut link).await {
@@ -140,6 +141,7 @@ pub type Directions = Arc<Mutex<BTreeMap<Seat, Address>>>;
 pub struct Wires {
     pub name: String,
     pub login: Login,
+    pub tls: ClientTls,
     pub directions: Directions,
 }
 
@@ -153,17 +155,17 @@ impl Transport for Wires {
     type Channel = Wire;
 
     fn channel(&self, seat: Seat, server: &Server) -> Wire {
-        Wire { wires: self.clone(), seat, link: Link::new(server.address.clone()) }
+        Wire { wires: self.clone(), seat, link: Link::new(server.address.clone(), self.tls.clone()) }
     }
 }
 
 impl Channel for Wire {
     async fn call(&mut self, request: Vec<u8>) -> io::Result<Vec<u8>> {
-        let Wires { name, login, directions } = &self.wires;
+        let Wires { name, login, tls, directions } = &self.wires;
         if let Some(moved) =
             directions.lock().get(&self.seat).filter(|address| **address != self.link.address)
         {
-            self.link = Link::new(moved.clone());
+            self.link = Link::new(moved.clone(), tls.clone());
         }
         self.link
             .call(login, &[b"SENTINEL", b"RAFT", PROTOCOL.as_bytes(), name.as_bytes(), &request])

@@ -5,12 +5,7 @@ use std::{io, sync::Arc, time::Duration};
 use tokio::time::{interval, sleep};
 
 use super::Watch;
-use crate::{
-    clock::Moment,
-    failover::Address,
-    link::{Link, Reply},
-    sentinel::monitor,
-};
+use crate::{clock::Moment, failover::Address, link::Reply, sentinel::monitor};
 
 pub const CHANNEL: &str = "__sentinel__:hello";
 const PERIOD: Duration = Duration::from_secs(2);
@@ -49,7 +44,7 @@ impl Watch {
 
     /// Listens before it speaks, so that of two sentinels that start together one hears the other at once.
     async fn converse(&self, node: &Address) -> io::Result<()> {
-        let (mut ear, mut mouth) = (Link::new(node.clone()), Link::new(node.clone()));
+        let (mut ear, mut mouth) = (self.context.link(node), self.context.link(node));
         let login = self.view.lock().monitor.login.clone();
         if let Reply::Error(error) = ear.call(&login, &[b"SUBSCRIBE", CHANNEL.as_bytes()]).await? {
             return Err(io::Error::other(error));

@@ -13,7 +13,7 @@ use crate::{
 
 impl Watch {
     pub(super) async fn poll(self: Arc<Self>, address: Address) {
-        let mut node = Node { link: Link::new(address.clone()), is_stock: false };
+        let mut node = Node { link: self.context.link(&address), is_stock: false };
         let (mut news, mut complaint) = (self.news.subscribe(), Complaint::default());
         loop {
             let (instruction, login) = {

@@ -5,6 +5,8 @@ use std::{
     thread,
 };
 
+use rustix::process::Signal;
+
 use super::*;
 
 #[test]
@@ -51,6 +53,24 @@ fn it_splits_and_merges_and_says_what_it_cannot_do() {
 }
 
 #[test]
+fn a_command_for_every_shard_waits_until_the_shards_are_known() {
+    let cluster = Cluster::start(3);
+    let proxy = cluster.proxy("");
+    proxy.client().run_all("MSET a 1 b 2 c 3");
+    cluster.nodes[0].signal(Signal::STOP);
+    let proxy = cluster.proxy("");
+    let (mut counting, mut loading) = (proxy.client(), proxy.client());
+    counting.write(b"DBSIZE\r\nGET a\r\n").unwrap();
+    loading.send("SCRIPT LOAD return(1)");
+    // The proxy has one thread, so by this answer it has read the others' commands.
+    assert_eq!(proxy.client().run("PING"), "+PONG");
+    cluster.nodes[0].signal(Signal::CONT);
+    assert_eq!([counting.read(), counting.read()], [":3", "1"]);
+    let exists = format!("SCRIPT EXISTS {}", loading.read());
+    assert_eq!([0, 1, 2].map(|node| cluster.run(node, &exists)), ["[:1]"; 3]);
+}
+
+#[test]
 fn a_blocked_client_that_leaves_takes_nothing_with_it() {
     let cluster = Cluster::start(3);
     let proxy = cluster.proxy("");
@@ -73,8 +93,15 @@ fn it_asks_for_its_password_and_names_a_cluster_that_is_not_there() {
             && client.run("AUTH wrong").text().starts_with("WRONGPASS")
     );
     assert_eq!(client.run("AUTH secret"), "+OK");
-    let refusal = client.run("GET a").text();
-    assert!(refusal.starts_with("CLUSTERDOWN") && refusal.contains("cluster support disabled"), "{refusal}");
+    let mut other = proxy.client();
+    other.run_all("HELLO 2 AUTH default secret");
+    other.send("DBSIZE");
+    for refusal in [client.run("GET a").text(), other.read().text()] {
+        assert!(
+            refusal.starts_with("CLUSTERDOWN") && refusal.contains("cluster support disabled"),
+            "{refusal}"
+        );
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod payloads;
 mod scripts;
 mod sentinel;
 mod table;
+mod tls;
 
 use std::{
     env,
