@@ -172,7 +172,7 @@ impl Locks {
             let shown = |holders: &Vec<Holder>| {
                 holders.iter().take(8).map(|it| (it.owner.clone(), it.lease.token.0)).collect::<Vec<_>>()
             };
-            tracing::warn!(?name, now = at_once, ?by, token, from, trace_id, holders = ?outcome.as_ref().map(shown), "a lock is revoked");
+            tracing::warn!(?name, now = at_once, ?by, from, token, trace_id, holders = ?outcome.as_ref().map(shown), "a lock is revoked");
             outcome
         });
         revoking.await.unwrap_or(Err(Error::Stopping))

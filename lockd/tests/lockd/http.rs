@@ -251,9 +251,9 @@ async fn the_description_has_every_route_and_each_of_them_exists() {
         assert!(api["paths"][format!("/v1/locks{route}")].is_object(), "{route} is not described");
     }
     for (path, methods) in api["paths"].as_object().unwrap() {
-        // Streams never end.
+        // Streams never end, and metrics are not JSON.
         let is_plain = |(_, it): &(_, &serde_json::Value)| {
-            it["responses"]["200"]["content"]["text/event-stream"].is_null()
+            it["responses"]["200"]["content"]["text/event-stream"].is_null() && path != "/metrics"
         };
         for (method, operation) in methods.as_object().unwrap().iter().filter(is_plain) {
             let request =
