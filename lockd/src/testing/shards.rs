@@ -73,10 +73,11 @@ impl Shards {
         self.settle().await
     }
 
-    /// Waits until every node finds all others well, and every primary has a replica that can succeed it.
+    /// Waits until every node finds all others well and knows the latest epoch, and every primary has a replica that can
+    /// succeed it.
     pub async fn settle(&self) -> Result<()> {
         let is_settled = async || -> Result<bool> {
-            let mut is_settled = true;
+            let (mut is_settled, mut epoch) = (true, None);
             for node in self.connect().await? {
                 let (cluster, replication): (InfoDict, InfoDict) =
                     (node.ask("CLUSTER INFO").await?, node.ask("INFO replication").await?);
@@ -84,6 +85,8 @@ impl Shards {
                     (node.ask::<String>("CLUSTER NODES").await?, |info: &InfoDict, name, part| {
                         info.get::<String>(name).is_some_and(|it| it.contains(part))
                     });
+                let known = cluster.get::<u64>("cluster_current_epoch");
+                is_settled &= *epoch.get_or_insert(known) == known;
                 is_settled &= has(&cluster, "cluster_state", "ok")
                     && !listed.contains("fail")
                     && 2 * listed.matches("slave").count() == self.0.len();

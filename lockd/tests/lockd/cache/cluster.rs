@@ -18,6 +18,8 @@ async fn keeps_them_through_moves_and_a_failover(shards: Shards, kill: impl FnOn
         for key in KEYS.map(|key| format!("team:1:{key}")) {
             let (slot, from) = (Slot::of(key.as_bytes()).index(), shards.owner(&key, 0).await.unwrap());
             shards.move_slots(slot..slot + 1, from, (from + 1) % 3).await.unwrap();
+            // A Redis that takes a slot before it has heard of the last move can leave that slot with no owner.
+            shards.settle().await.unwrap();
         }
     });
 
