@@ -267,7 +267,10 @@ impl Driver {
         });
         let opening = async {
             let mut stub = endpoint.dial_cache().await?;
-            Ok((stub.batch(outbound).await.map_err(|status| cause(&status))?.into_inner(), stub))
+            Ok((
+                stub.batch(outbound).await.map_err(|status| endpoint.first_failure(&status))?.into_inner(),
+                stub,
+            ))
         };
         let opened = timeout(DIAL_TIMEOUT, opening)
             .await

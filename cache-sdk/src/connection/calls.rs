@@ -114,7 +114,7 @@ async fn status(endpoint: &Endpoint, limit: Duration) -> Result<Status, Error> {
         let answer = endpoint.dial().await.map_err(away)?.status(StatusRequest {}).await;
         answer.map_err(|status| match status.code() {
             Code::Unauthenticated => Error::Denied(cause(&status)),
-            _ => away(cause(&status)),
+            _ => away(endpoint.first_failure(&status)),
         })
     };
     let reply = timeout(limit, asking).await.map_err(|_| away(format!("silent for {limit:?}")))??;

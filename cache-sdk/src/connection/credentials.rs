@@ -33,6 +33,12 @@ impl Credentials {
         Ok(Bearer(Some(header)))
     }
 
+    pub fn check_authority(&self) -> Result<(), Error> {
+        let is_pem = |pem: &Vec<u8>| String::from_utf8_lossy(pem).contains("-----BEGIN CERTIFICATE-----");
+        let fault = || Error::Invalid("the authority to trust has no certificate in PEM".into());
+        self.authority.as_ref().is_none_or(is_pem).then_some(()).ok_or_else(fault)
+    }
+
     pub fn tls(&self) -> ClientTlsConfig {
         match &self.authority {
             Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),

@@ -53,9 +53,11 @@ impl Driver {
     }
 
     async fn converse(&self, connection: Connection) -> Result<Infallible, String> {
-        let mut stub = self.0.endpoints[connection.endpoint].dial().await?;
+        let endpoint = &self.0.endpoints[connection.endpoint];
+        let mut stub = endpoint.dial().await?;
         let outbound = Outbound { shared: self.0.clone(), connection, idle: false };
-        let mut inbound = stub.batch(outbound).await.map_err(|status| cause(&status))?.into_inner();
+        let mut inbound =
+            stub.batch(outbound).await.map_err(|status| endpoint.first_failure(&status))?.into_inner();
         let mut unpublished = Some(stub);
         while let Some(replies) = inbound.message().await.map_err(|status| cause(&status))? {
             let attached = self.0.with(|core, now| {

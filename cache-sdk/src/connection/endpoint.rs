@@ -69,6 +69,7 @@ impl Endpoint {
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES);
         if has_tls {
+            credentials.check_authority()?;
             let secured = transport.tls_config(credentials.tls().domain_name(host));
             transport = secured
                 .map_err(|error| Error::Invalid(format!("TLS cannot be set up: {}", root_cause(&error))))?;
@@ -84,6 +85,12 @@ impl Endpoint {
 
     pub(super) async fn dial(&self) -> Result<Stub, String> {
         Ok(LocksClient::new(self.connect().await?).max_decoding_message_size(MAX_REPLY_BYTES))
+    }
+
+    /// Why the first call on a connection has failed.
+    pub fn first_failure(&self, status: &tonic::Status) -> String {
+        let may_want_tls = status.source().is_some() && self.transport.uri().scheme_str() == Some("http");
+        cause(status) + if may_want_tls { " (if the node has TLS, give its ca.crt)" } else { "" }
     }
 
     /// The cache has a connection of its own, so that no renewal queues behind large values.

@@ -8,7 +8,9 @@ use rustix::process::{Resource, getrlimit};
 use super::Settings;
 
 /// So many plain gRPC calls, and as many HTTP requests, may be under way on one node.
-pub const MOST_REQUESTS: usize = 1 << 16;
+pub const MOST_REQUESTS: usize = 1 << 17;
+/// So many of all those may be acquires, which leaves room for the renewals and releases that they wait for.
+pub const MOST_PLAIN_ACQUIRES: usize = MOST_REQUESTS / 2;
 /// No request is under way for longer: the longest wait, and a margin.
 pub const LONGEST_REQUEST: Duration = Duration::from_millis(MAX_WAIT_MS + 60_000);
 

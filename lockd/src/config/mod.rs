@@ -13,7 +13,7 @@ use lockd_store::sentinel::{self, SentinelConfig};
 pub use self::address::Address;
 use self::address::{HTTP_OFFSET, Peer, RESP_OFFSET, SENTINEL_OFFSET};
 pub use self::{
-    limits::{LONGEST_REQUEST, Limits, MOST_REQUESTS},
+    limits::{LONGEST_REQUEST, Limits, MOST_PLAIN_ACQUIRES, MOST_REQUESTS},
     settings::{Level, LogFormat, Settings},
 };
 use crate::{access::credentials::Access, cache::Target};
@@ -65,7 +65,8 @@ impl Config {
             }
             (None, None) => vec![None],
         };
-        let (store, sentinel) = if let Some(own) = voters.iter().position(Option::is_none) {
+        let own = voters.iter().position(Option::is_none);
+        let (store, sentinel) = if let Some(own) = own {
             let listen =
                 resolve(&apart(&settings.resp_listen, RESP_OFFSET).map_err(|cause| anyhow!(cause))?)?;
             let dir = settings.dir.clone().unwrap_or_else(|| "lockd-data".into());
@@ -100,13 +101,11 @@ impl Config {
             [&listen, &http].into_iter().chain(&settings.advertise).map(|own| own.host.clone()).collect();
         let (cache, cache_prefix) =
             (cache(settings)?, settings.cache_prefix.clone().unwrap_or_else(|| "lockd:".into()));
-        let own = settings
-            .peers
-            .as_ref()
-            .zip(voters.iter().position(Option::is_none))
-            .map(|(peers, own)| &peers.0[own].grpc);
-        let own =
-            own.or(settings.advertise.as_ref()).or(Some(&listen).filter(|_| !grpc.ip().is_unspecified()));
+        let listed = settings.peers.as_ref().zip(own).map(|(peers, own)| &peers.0[own].resp);
+        let is_one_host =
+            |address: &&Address| resolve(address).is_ok_and(|found| !found.ip().is_unspecified());
+        let own = listed.or(settings.resp_listen.as_ref().filter(is_one_host));
+        let own = own.or(settings.advertise.as_ref()).or(Some(&listen).filter(is_one_host));
         let own_host = own.filter(|_| access.between_nodes.tls.is_some()).map(|own| own.host.clone());
         let (http, limits) = (resolve(&http)?, Limits::new(settings));
         Ok(Self {

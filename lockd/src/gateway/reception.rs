@@ -18,6 +18,8 @@ use super::{Gateway, Peer};
 use crate::{access::Pass, locks::Error};
 
 const TRACE_ID: HeaderName = HeaderName::from_static("lockd-trace-id");
+/// Waiters may have taken every connection, and must not cost the holder its lease.
+const NEVER_REFUSED: [&str; 5] = ["/renew", "/release", "/resign", "/Renew", "/Release"];
 
 /// That of the request's W3C `traceparent`, or else a new one.
 #[derive(Clone, Copy)]
@@ -63,9 +65,15 @@ impl<S> Reception<S> {
         Self(inner, gateway.clone())
     }
 
-    fn receive(&self, headers: &HeaderMap, peer: Peer, trace: TraceId) -> Result<Visitor, Error> {
+    fn receive(
+        &self,
+        path: &str,
+        headers: &HeaderMap,
+        peer: &Peer,
+        trace: TraceId,
+    ) -> Result<Visitor, Error> {
         let parts = &self.1.0;
-        if peer.is_past_limit {
+        if peer.is_past_limit && !NEVER_REFUSED.iter().any(|call| path.ends_with(call)) {
             parts.traffic.past_limit.fetch_add(1, Relaxed);
             let most = parts.limits.connections;
             return Err(Error::Limit(format!(
@@ -75,6 +83,7 @@ impl<S> Reception<S> {
         let pass = parts.tokens.pass(headers.get(AUTHORIZATION)).inspect_err(|_| {
             parts.traffic.unknown_tokens.fetch_add(headers.contains_key(AUTHORIZATION).into(), Relaxed);
         })?;
+        peer.is_known.store(!peer.is_past_limit, Relaxed);
         Ok(Visitor { pass, origin: Some((peer.address, trace)) })
     }
 }
@@ -95,8 +104,9 @@ where
         let (extensions, trace) = (request.extensions(), TraceId::of(request.headers()));
         let peer =
             extensions.get::<Peer>().or_else(|| extensions.get::<ConnectInfo<Peer>>().map(|info| &info.0));
-        let peer = *peer.expect("both servers say where a request is from");
-        let welcome = self.receive(request.headers(), peer, trace);
+        let peer = peer.expect("both servers say where a request is from");
+        let (welcome, from) =
+            (self.receive(request.uri().path(), request.headers(), peer, trace), peer.address);
         // The query is left out: it may have a claim.
         let logged = tracing::enabled!(Level::DEBUG).then(|| {
             let token = welcome.as_ref().map(|visitor| visitor.pass.name.clone()).unwrap_or_default();
@@ -109,7 +119,7 @@ where
             if let Some((request, token, began)) = logged {
                 let (status, took_us) = (response.status().as_u16(), began.elapsed().as_micros() as u64);
                 let grpc_status = response.headers().get("grpc-status").and_then(|code| code.to_str().ok());
-                tracing::debug!(trace_id = %trace, from = %peer.address, token, request, status, grpc_status, took_us, "answered");
+                tracing::debug!(trace_id = %trace, %from, token, request, status, grpc_status, took_us, "answered");
             }
             response.headers_mut().extend(HeaderValue::try_from(trace.to_string()).map(|id| (TRACE_ID, id)));
             Ok(response)

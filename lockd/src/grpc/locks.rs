@@ -12,7 +12,6 @@ use tonic::{Request, Response, Result, Status, Streaming};
 
 use super::messages;
 use crate::{
-    cache::Cache,
     gateway::{Gateway, Welcome},
     locks::{Call, Error, Holding, Locks, Outcome, Session, Word},
 };
@@ -22,10 +21,6 @@ pub struct Service(pub Gateway);
 impl Service {
     fn locks<T>(&self, request: &Request<T>) -> Result<Locks> {
         Ok(self.0.locks(Welcome::of(request.extensions())?))
-    }
-
-    fn cache<T>(&self, request: &Request<T>) -> Result<Cache> {
-        Ok(self.0.cache(Welcome::of(request.extensions())?))
     }
 
     fn stream<T>(
@@ -140,7 +135,7 @@ impl locks_server::Locks for Service {
     ) -> Result<Response<v1::WriteFencedReply>> {
         let v1::WriteFencedRequest { key, token, value } = request.get_ref();
         Ok(Response::new(v1::WriteFencedReply {
-            stale: !self.cache(&request)?.write_fenced(key, *token, value).await?,
+            stale: !super::cache_for(&self.0, &request)?.write_fenced(key, *token, value).await?,
         }))
     }
 
@@ -149,7 +144,7 @@ impl locks_server::Locks for Service {
         request: Request<v1::ReadFencedRequest>,
     ) -> Result<Response<v1::ReadFencedReply>> {
         Ok(Response::new(v1::ReadFencedReply {
-            value: self.cache(&request)?.read_fenced(&request.get_ref().key).await?,
+            value: super::cache_for(&self.0, &request)?.read_fenced(&request.get_ref().key).await?,
         }))
     }
 

@@ -23,6 +23,7 @@ use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
 
 use self::locks::Service;
 use crate::{
+    cache::Cache,
     config::{LONGEST_REQUEST, MOST_REQUESTS},
     gateway::{Connection, Gateway, Listener, Peer, Reception, Welcome},
 };
@@ -71,8 +72,12 @@ impl Connected for Connection {
     type ConnectInfo = Peer;
 
     fn connect_info(&self) -> Peer {
-        self.peer
+        self.peer.clone()
     }
+}
+
+fn cache_for<T>(gateway: &Gateway, request: &Request<T>) -> Result<Cache, Status> {
+    Ok(gateway.cache(Welcome::of(request.extensions())?))
 }
 
 /// A stranger's message is not even read.

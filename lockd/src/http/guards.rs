@@ -1,6 +1,10 @@
 //! The routes under `/v1/guards`.
 
-use axum::{Json, Router, extract::DefaultBodyLimit, routing::post};
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, FromRequest, Request},
+    routing::post,
+};
 use lockd_proto::v1::{self, guard_status};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -121,18 +125,22 @@ pub async fn build(
     As(cache): As<Cache>,
     Named(namespace): Named,
     Query(request): Query<BuildRequest>,
-    Raw(body): Raw<MOST_KEYS_BYTES>,
+    upload: Request,
 ) -> Answer {
     let mut build =
         cache.build_guard(namespace, &request.build, request.capacity, request.false_positive_rate)?;
+    // Only one who may build it gets so much memory.
+    let Raw::<MOST_KEYS_BYTES>(body) = Raw::from_request(upload, &()).await?;
     // Hashing millions of keys must not hold up locks.
     let filling = tokio::task::spawn_blocking(move || {
         // A key with stray spaces may be meant either way, and one key too many does no harm.
-        for line in str::from_utf8(&body).ok()?.trim_start_matches('\u{feff}').lines() {
+        let text = str::from_utf8(&body).ok().filter(|text| !text.contains('\0'))?;
+        for line in text.trim_start_matches('\u{feff}').split(['\r', '\n']).filter(|line| !line.is_empty()) {
             [line, line.trim()].into_iter().for_each(|key| build.filter.add(key.as_bytes()));
         }
         Some(build)
     });
-    let build = filling.await.ok().flatten().ok_or_else(|| Refusal::invalid("the keys are not UTF-8"))?;
+    let build =
+        filling.await.ok().flatten().ok_or_else(|| Refusal::invalid("the keys are not text in UTF-8"))?;
     Ok(Json(cache.finish_guard(build).await?.into()))
 }

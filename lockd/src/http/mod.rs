@@ -134,7 +134,7 @@ impl axum::serve::Listener for Listener {
 
 impl Connected<IncomingStream<'_, Listener>> for Peer {
     fn connect_info(stream: IncomingStream<'_, Listener>) -> Self {
-        stream.io().peer
+        stream.io().peer.clone()
     }
 }
 

@@ -21,7 +21,11 @@ use super::{
     driver::Driver,
     watching::Followed,
 };
-use crate::{access::Pass, config::Limits, gateway::Visitor};
+use crate::{
+    access::Pass,
+    config::{Limits, MOST_PLAIN_ACQUIRES},
+    gateway::Visitor,
+};
 
 /// So many calls may wait for the coordinator to take them. Callers beyond that wait their turn.
 const INBOX_CALLS: usize = 1 << 13;
@@ -53,6 +57,7 @@ struct Shared {
     inbox: mpsc::UnboundedSender<Message>,
     /// Bounds the calls in the inbox. A closing stream must never wait, so the channel itself cannot.
     room: Arc<Semaphore>,
+    plain_acquires: Semaphore,
     health: watch::Receiver<Health>,
     last_stream: AtomicU64,
     revocations: broadcast::Sender<Token>,
@@ -77,7 +82,14 @@ impl Locks {
         let (driver, health) =
             Driver::new(voters, credentials, limits, messages, room.clone(), revocations.clone());
         let own = Visitor { pass: Arc::new(Pass::unlimited()), origin: None };
-        (Self(Arc::new(Shared { inbox, room, health, last_stream, revocations, watched }), own), driver.run())
+        let plain_acquires = Semaphore::new(MOST_PLAIN_ACQUIRES);
+        (
+            Self(
+                Arc::new(Shared { inbox, room, plain_acquires, health, last_stream, revocations, watched }),
+                own,
+            ),
+            driver.run(),
+        )
     }
 
     pub fn for_visitor(&self, visitor: Visitor) -> Self {
@@ -113,9 +125,14 @@ impl Locks {
     /// Makes one call. If the future is dropped, an acquire leaves the queue and keeps nothing.
     pub async fn call(&self, call: Call) -> Result<Outcome, Error> {
         let call = call.permitted(&self.1.pass)?;
+        let is_acquiring = matches!(call, Call::Acquire(_));
+        let _place = is_acquiring.then(|| self.0.plain_acquires.try_acquire()).transpose().map_err(|_| {
+            Error::Limit(format!(
+                "this node has {MOST_PLAIN_ACQUIRES} plain acquires under way, which is its limit"
+            ))
+        })?;
         self.make_room(1).await;
         let (sender, receiver) = oneshot::channel();
-        let is_acquiring = matches!(call, Call::Acquire(_));
         let mut awaited = Awaited { locks: self, stream: self.next_stream(), is_acquiring, receiver };
         self.send(Message::Call(awaited.stream, call, sender));
         let outcome = (&mut awaited.receiver).await;
@@ -165,14 +182,25 @@ impl Locks {
             self.1.origin.map(|(from, trace)| (from.to_string(), trace.to_string())).unzip();
         // It is logged although the asker hangs up, and although it fails: a minority may have done it.
         let revoking = tokio::spawn(async move {
-            let outcome = locks.call(call).await.map(|outcome| match outcome {
+            let outcome: Result<Vec<Holder>, _> = locks.call(call).await.map(|outcome| match outcome {
                 Outcome::Revoked(holders) => holders.into_iter().take(Lock::MOST_SHOWN).collect(),
                 other => other.unexpected(),
             });
-            let shown = |holders: &Vec<Holder>| {
-                holders.iter().take(8).map(|it| (it.owner.clone(), it.lease.token.0)).collect::<Vec<_>>()
-            };
-            tracing::warn!(?name, now = at_once, ?by, from, token, trace_id, holders = ?outcome.as_ref().map(shown), "a lock is revoked");
+            let holders =
+                outcome.iter().flatten().take(8).map(|it| format!("{} ({})", it.owner, it.lease.token.0));
+            let (holders, failure) =
+                (holders.collect::<Vec<_>>().join(", "), outcome.as_ref().err().map(Error::to_string));
+            tracing::warn!(
+                name,
+                now = at_once,
+                by = &*by,
+                from,
+                token,
+                trace_id,
+                holders,
+                failure,
+                "a lock is revoked"
+            );
             outcome
         });
         revoking.await.unwrap_or(Err(Error::Stopping))

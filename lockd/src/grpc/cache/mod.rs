@@ -13,8 +13,8 @@ use tonic::{Request, Response, Result, Status, Streaming};
 
 use self::session::Session;
 use crate::{
-    cache::{Cache, Check, Error},
-    gateway::{Gateway, Welcome},
+    cache::{Check, Error},
+    gateway::Gateway,
     locks,
 };
 
@@ -32,12 +32,6 @@ impl From<Error> for Status {
 
 pub struct Service(pub Gateway, pub CancellationToken);
 
-impl Service {
-    fn cache<T>(&self, request: &Request<T>) -> Result<Cache> {
-        Ok(self.0.cache(Welcome::of(request.extensions())?))
-    }
-}
-
 fn stopping() -> Status {
     Status::unavailable("this node is stopping; ask another")
 }
@@ -46,12 +40,12 @@ fn stopping() -> Status {
 impl cache_server::Cache for Service {
     async fn get(&self, request: Request<v1::Lookups>) -> Result<Response<v1::Entries>> {
         Ok(Response::new(v1::Entries {
-            entries: self.cache(&request)?.get(&request.get_ref().lookups).await?,
+            entries: super::cache_for(&self.0, &request)?.get(&request.get_ref().lookups).await?,
         }))
     }
 
     async fn claim(&self, request: Request<v1::Lookups>) -> Result<Response<v1::Entries>> {
-        let cache = self.cache(&request)?;
+        let cache = super::cache_for(&self.0, &request)?;
         let claiming = cache.claim_or_wait(&request.get_ref().lookups);
         Ok(Response::new(v1::Entries {
             entries: self.1.run_until_cancelled(claiming).await.ok_or_else(stopping)??,
@@ -60,24 +54,24 @@ impl cache_server::Cache for Service {
 
     async fn fill(&self, request: Request<v1::Fillings>) -> Result<Response<v1::Outcomes>> {
         Ok(Response::new(v1::Outcomes {
-            outcomes: self.cache(&request)?.fill(&request.get_ref().fillings).await?,
+            outcomes: super::cache_for(&self.0, &request)?.fill(&request.get_ref().fillings).await?,
         }))
     }
 
     async fn extend(&self, request: Request<v1::Claims>) -> Result<Response<v1::Outcomes>> {
         Ok(Response::new(v1::Outcomes {
-            outcomes: self.cache(&request)?.extend(&request.get_ref().claims).await?,
+            outcomes: super::cache_for(&self.0, &request)?.extend(&request.get_ref().claims).await?,
         }))
     }
 
     async fn abandon(&self, request: Request<v1::Claims>) -> Result<Response<v1::Outcomes>> {
         Ok(Response::new(v1::Outcomes {
-            outcomes: self.cache(&request)?.abandon(&request.get_ref().claims).await?,
+            outcomes: super::cache_for(&self.0, &request)?.abandon(&request.get_ref().claims).await?,
         }))
     }
 
     async fn invalidate(&self, request: Request<v1::Invalidations>) -> Result<Response<v1::Invalidated>> {
-        self.cache(&request)?.invalidate(request.into_inner().invalidations).await?;
+        super::cache_for(&self.0, &request)?.invalidate(request.into_inner().invalidations).await?;
         Ok(Response::new(v1::Invalidated {}))
     }
 
@@ -86,7 +80,7 @@ impl cache_server::Cache for Service {
         request: Request<v1::BeginGuardRequest>,
     ) -> Result<Response<v1::BeginGuardReply>> {
         Ok(Response::new(v1::BeginGuardReply {
-            build: self.cache(&request)?.begin_guard(request.into_inner()).await?,
+            build: super::cache_for(&self.0, &request)?.begin_guard(request.into_inner()).await?,
         }))
     }
 
@@ -94,7 +88,7 @@ impl cache_server::Cache for Service {
         &self,
         request: Request<Streaming<v1::GuardKeys>>,
     ) -> Result<Response<v1::GuardStatus>> {
-        let cache = self.cache(&request)?;
+        let cache = super::cache_for(&self.0, &request)?;
         let (mut messages, cut_short) =
             (request.into_inner(), || Status::invalid_argument("no message had is_last"));
         let mut message = messages.message().await?.ok_or_else(cut_short)?;
@@ -117,7 +111,7 @@ impl cache_server::Cache for Service {
     }
 
     async fn guard(&self, request: Request<v1::GuardRequest>) -> Result<Response<v1::GuardStatus>> {
-        Ok(Response::new(self.cache(&request)?.guard(request.into_inner()).await?))
+        Ok(Response::new(super::cache_for(&self.0, &request)?.guard(request.into_inner()).await?))
     }
 
     type BatchStream = BoxStream<'static, Result<v1::CacheReplies>>;
@@ -126,7 +120,8 @@ impl cache_server::Cache for Service {
         &self,
         request: Request<Streaming<v1::CacheRequests>>,
     ) -> Result<Response<Self::BatchStream>> {
-        let session = Session::new(self.cache(&request)?, self.1.clone(), request.into_inner());
+        let session =
+            Session::new(super::cache_for(&self.0, &request)?, self.1.clone(), request.into_inner());
         let rest = stream::try_unfold(session, async |mut session| {
             Ok(session.next().await?.map(|it| (it, session)))
         });

@@ -1,5 +1,5 @@
-//! What happens when more is asked than the voters can do. Only new acquires are held back, and then refused, so
-//! that renewals and releases find a short way to the voters.
+//! What happens when more is asked than the voters can do. Only new acquires and reads are held back, and then
+//! refused, so that renewals and releases find a short way to the voters.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::locks::{Call, Error, Outcome};
 
 /// With so many calls before the voters, more would only lengthen their queues.
 pub const MOST_ASKING: usize = 1 << 13;
-/// An acquire is held back for no longer, and no more are. So little is left to do once the load has passed.
+/// A call is held back for no longer, and no more are. So little is left to do once the load has passed.
 const LONGEST_HELD_BACK: Duration = Duration::from_millis(500);
 const MOST_HELD_BACK: usize = 1 << 16;
 
@@ -19,8 +19,13 @@ impl Coordinator {
     }
 
     pub(super) fn begin_or_hold_back(&mut self, call: CallKey) {
-        let is_acquire = self.calls.get(call).is_some_and(|pending| matches!(pending.call, Call::Acquire(_)));
-        if !is_acquire || self.asking < MOST_ASKING && self.backlog.is_empty() {
+        let goes_first = self.calls.get(call).is_none_or(|pending| {
+            matches!(
+                pending.call,
+                Call::Renew { .. } | Call::Release { .. } | Call::Abandon { .. } | Call::Revoke { .. }
+            )
+        });
+        if goes_first || self.asking < MOST_ASKING && self.backlog.is_empty() {
             self.begin(call);
         } else if self.backlog.len() < MOST_HELD_BACK {
             self.backlog.push_back(call);

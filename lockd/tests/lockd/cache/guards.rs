@@ -92,8 +92,10 @@ async fn a_list_of_keys_builds_a_guard_over_http_unless_the_namespace_is_invalid
         async || http.post("/v1/guards/row/build", "").await.body["build"].as_str().unwrap().to_owned();
     let finish = async |build: String| {
         let path = format!("/v1/guards/row/build?build={build}&capacity=100&false_positive_rate=0.0000001");
-        http.send(Request::put(path), "\u{feff}a\r\n\r\nb \r\n").await
+        http.send(Request::put(path), "\u{feff}a\r\n\r\nb \re\r").await
     };
+    let utf_16 = Request::put(format!("/v1/guards/row/build?build={}&capacity=100", begin().await));
+    http.send(utf_16, "a\0\n\0").await.refused(400, "invalid", "UTF-8");
     let overtaken = begin().await;
     http.post("/v1/cache/row", r#"{"all": true}"#).await;
     assert_eq!(finish(overtaken).await.body["error"], "build_lost");
@@ -101,7 +103,10 @@ async fn a_list_of_keys_builds_a_guard_over_http_unless_the_namespace_is_invalid
     garbled.replace_range(16..18, "00");
     assert_eq!(finish(garbled).await.body["error"], "invalid");
     assert_eq!(finish(begin().await).await.body["state"], "ready");
-    let asked = json!({ "add": ["c"], "check": ["a", "b", "c", "d"] }).to_string();
-    assert_eq!(http.post("/v1/guards/row", &asked).await.body["may_exist"], json!([true, true, true, false]));
+    let asked = json!({ "add": ["c"], "check": ["a", "b", "c", "d", "e"] }).to_string();
+    assert_eq!(
+        http.post("/v1/guards/row", &asked).await.body["may_exist"],
+        json!([true, true, true, false, true])
+    );
     assert_eq!(http.send(Request::delete("/v1/guards/row"), "").await.body["state"], "none");
 }

@@ -4,7 +4,7 @@ use std::{fs, time::Duration};
 
 use cache_sdk::{Client, Error, LoadError, StoreRole};
 use http::Request;
-use lockd::testing::{Cluster, PATIENCE, Program, eventually};
+use lockd::testing::{Cluster, PATIENCE, Ports, Program, eventually};
 use lockd_proto::v1::StatusRequest;
 use serde_json::json;
 use tonic::Code;
@@ -161,7 +161,7 @@ async fn three_nodes_with_tls_keep_locks_and_the_cache_through_the_loss_of_the_p
         .unwrap();
     let stranger = credentials.client(&cluster, "use").ca_certificate(Credentials::new(true).read("ca.crt"));
     assert!(
-        plain.status().await.is_err()
+        plain.status().await.unwrap_err().to_string().contains("if the node has TLS")
             && Http(cluster.http(0)).try_send(Request::get("/healthz"), "").await.is_err()
     );
     assert!(
@@ -176,6 +176,14 @@ async fn three_nodes_with_tls_keep_locks_and_the_cache_through_the_loss_of_the_p
     status.args(["status", "--endpoints", &cluster.endpoint(1), "--ca-file", &credentials.path("ca.crt")]);
     assert_eq!(status.output().unwrap().status.code(), Some(77));
     assert!(status.env("LOCKD_TOKEN", credentials.token("read")).output().unwrap().status.success());
+}
+
+#[tokio::test]
+async fn a_node_with_tls_finds_its_store_on_an_address_that_is_set_apart() {
+    let (credentials, ports) = (Credentials::new(true), Ports::reserve().unwrap());
+    let cluster = credentials.nodes(1, &["--resp-listen", &format!("127.0.0.2:{}", ports.address(0).port())]);
+    let client = credentials.client(&cluster, "use").connect().await.unwrap();
+    assert!(client.lock("a").wait(PATIENCE).acquire().await.unwrap().is_held());
 }
 
 #[tokio::test]
@@ -212,6 +220,7 @@ async fn a_node_does_not_start_beyond_loopback_without_credentials_or_with_broke
         ("tokens.toml", token.repeat(2), "the secret of another"),
         ("tokens.toml", format!("{token}prefixes = []"), "has no prefixes"),
         ("tokens.toml", format!("{token}prefix = ['a']"), "unknown field `prefix`"),
+        ("tokens.toml", "token = 'never-to-be-logged'".into(), "wrong type"),
         ("tls.key", String::new(), "no private key"),
         ("ca.crt", String::new(), "no certificate"),
     ] {

@@ -19,7 +19,7 @@ async fn node_with(flag: &str) -> (Cluster, Http) {
 #[tokio::test]
 async fn connections() {
     let (cluster, http) = node_with("--max-connections").await;
-    let mut open = Vec::new();
+    let (grant, mut open) = (http.take("a").await, Vec::new());
     eventually("two are open", async || {
         let mut stub = stub(cluster.grpc(0));
         open.extend(stub.status(StatusRequest {}).await.is_ok().then_some(stub));
@@ -31,6 +31,8 @@ async fn connections() {
         stub(cluster.grpc(0)).status(StatusRequest {}).await.unwrap_err().code(),
         Code::ResourceExhausted
     );
+    http.renew("a", &grant).await.ok();
+    http.release("a", &grant).await.ok();
     assert!(open.pop().unwrap().status(StatusRequest {}).await.is_ok());
     eventually("there is room again", async || http.get("/v1/locks").await.status == 200).await;
 }
@@ -71,4 +73,9 @@ async fn leases_of_one_client() {
     http.renew("a", &first).await.ok();
     http.release("a", &first).await.ok();
     http.take("c").await;
+
+    let retried = json!({ "owner": "another", "lease_id": "f47ac10b-58cc-4372-a567-0e02b2c3d479" });
+    for _ in 0..2 {
+        http.acquire("e", retried.clone()).await.granted();
+    }
 }

@@ -24,7 +24,11 @@ impl Credentials {
     pub fn new(has_tls: bool) -> Self {
         let credentials = Self(TempDir::new().unwrap());
         let mut command = Program::new(LOCKD).command();
-        command.args(["credentials", &credentials.path("")]).args((!has_tls).then_some("--no-tls"));
+        command.args(["credentials", &credentials.path("")]).arg(if has_tls {
+            "--hosts=127.0.0.2"
+        } else {
+            "--no-tls"
+        });
         assert!(command.output().unwrap().status.success());
         let mut tokens = fs::File::options().append(true).open(credentials.path("tokens.toml")).unwrap();
         let secret = "0123456789abcdef-orders";

@@ -30,7 +30,10 @@ impl Voter {
         }
         self.expire_all(now, names);
         let most = self.sessions.get(&session).and_then(|open| open.most_votes);
-        if most.is_some_and(|most| self.state.shares.of(&ballot.owner) + names.more().len() as u64 >= most) {
+        if most.is_some_and(|most| self.state.shares.of(&ballot.owner) + names.more().len() as u64 >= most)
+            // A retry must still learn of its lease.
+            && !names.iter().all(|name| self.state.votes.of(name).of_lease(lease.id).next().is_some())
+        {
             return Answer::Surfeit;
         }
         if let Some(obstacle) = self.obstacle(now, names, *lease, ticket) {
