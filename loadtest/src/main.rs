@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod chaos;
 mod follow;
 mod locks;
 mod progress;
@@ -32,6 +33,8 @@ enum Command {
     Cache(cache::Args),
     /// Measures `lockd follow` on PostgreSQL and MariaDB
     Follow(follow::Args),
+    /// Harms three nodes under load, and checks every promise
+    Chaos(chaos::Args),
     /// Gives lockd and each peer found on PATH the same work
     #[command(subcommand)]
     Compare(Comparison),
@@ -71,6 +74,7 @@ async fn run(command: Command) -> Result<()> {
             Command::Locks(args) => locks::run(args).await,
             Command::Compare(Comparison::Locks(args)) => locks::compare::run(args).await,
             Command::Cache(args) => cache::run(args).await,
+            Command::Chaos(args) => chaos::run(args).await,
             Command::Follow(args) => follow::run(args).await,
             Command::Compare(Comparison::Cache(args)) => cache::compare::run(args).await,
             Command::Compare(Comparison::Store(args)) => store::run(args).await,

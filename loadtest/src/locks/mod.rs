@@ -1,6 +1,6 @@
 //! `loadtest locks`: one load on one deployment. A cycle is an acquire and its release.
 
-mod checker;
+pub mod checker;
 mod clients;
 pub mod compare;
 mod kind;

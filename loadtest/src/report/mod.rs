@@ -56,12 +56,12 @@ pub fn print_figures(title: &str, figures: &Figures) -> Result<()> {
 }
 
 /// Unlike `println!`, this does not panic when the reader has gone.
-fn print(text: &str) -> Result<()> {
+pub fn print(text: &str) -> Result<()> {
     writeln!(io::stdout(), "{text}").context("cannot write to standard output")
 }
 
 /// A Markdown table, which can be pasted into a document. Columns after the first `texts` hold numbers.
-fn table<'a>(header: impl IntoIterator<Item = &'a str>, texts: usize) -> Table {
+pub fn table<'a>(header: impl IntoIterator<Item = &'a str>, texts: usize) -> Table {
     let mut table = Table::new();
     table.load_preset(presets::ASCII_MARKDOWN).set_header(header.into_iter().collect::<Vec<_>>());
     table.column_iter_mut().skip(texts).for_each(|column| column.set_cell_alignment(CellAlignment::Right));

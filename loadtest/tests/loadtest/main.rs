@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod cache;
+mod chaos;
 mod locks;
 #[cfg(feature = "outside")]
 mod outside;

@@ -84,6 +84,22 @@ impl Process {
         self.signal(Signal::CONT);
     }
 
+    /// Makes its writes fail beyond so many bytes of any file, or lifts that limit. It must ignore SIGXFSZ.
+    pub fn limit_files(&mut self, bytes: Option<u64>) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+            if self.exit_status().is_none() {
+                let own = getrlimit(Resource::Fsize);
+                let limit = Rlimit { current: bytes.or(own.current), ..own };
+                prlimit(Some(Pid::from_child(&self.child)), Resource::Fsize, limit)?;
+            }
+            Ok(())
+        }
+        #[cfg(not(target_os = "linux"))]
+        Err(io::Error::other(format!("only Linux can limit another process's files to {bytes:?}")))
+    }
+
     /// Says whether the signal was sent. None is once the process has ended: its id may be another's by now.
     pub fn signal(&mut self, signal: Signal) -> bool {
         self.exit_status().is_none() && kill_process(Pid::from_child(&self.child), signal).is_ok()

@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use tokio::{
@@ -24,15 +25,17 @@ pub enum Direction {
     Replies,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Faults {
     silent: [bool; 2],
     cuts: u64,
+    withheld: AtomicU64,
 }
 
 /// Passes connections on to a target, on the runtime that started it. Dropping it closes them all.
 pub struct Relay {
     address: SocketAddr,
+    target: SocketAddr,
     faults: watch::Sender<Faults>,
     task: JoinHandle<()>,
 }
@@ -49,6 +52,7 @@ impl Relay {
         let (faults, watched) = watch::channel(Faults::default());
         Ok(Self {
             address: listener.local_addr()?,
+            target,
             faults,
             task: tokio::spawn(accept(listener, target, watched)),
         })
@@ -62,6 +66,16 @@ impl Relay {
     /// Where it listens, as clients take it.
     pub fn endpoint(&self) -> String {
         self.address.to_string()
+    }
+
+    /// Carries a connection that was accepted elsewhere, under this relay's faults, until it ends.
+    pub fn adopt(&self, client: TcpStream) -> impl Future<Output = io::Result<()>> + use<> {
+        carry(client, self.target, self.faults.subscribe(), self.faults.borrow().cuts)
+    }
+
+    /// How many bytes have met silence so far, not counting those that queued behind them.
+    pub fn withheld(&self) -> u64 {
+        self.faults.borrow().withheld.load(Relaxed)
     }
 
     /// Lets nothing through in one direction, not even a close, and tells neither end.
@@ -134,6 +148,9 @@ async fn pump(
     let mut buffer = vec![0; 16 << 10];
     loop {
         let read = from.read(&mut buffer).await.unwrap_or(0);
+        if faults.borrow().silent[direction as usize] {
+            faults.borrow().withheld.fetch_add(read as u64, Relaxed);
+        }
         faults.wait_for(|faults| !faults.silent[direction as usize]).await.map_err(io::Error::other)?;
         if read == 0 {
             return to.shutdown().await;
