@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "a free that returned memory to the system could stall commands for 25 ms")]
 
-use std::{thread, time::Duration};
+use std::{fs, thread, time::Duration};
 
 use libmimalloc_sys::{mi_collect, mi_option_set, mi_option_t};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -33,7 +33,7 @@ fn tend_heap() {
         thread::sleep(LOOK_EVERY);
         // Huge pages spare a large keyspace most of its page-table walks. They are allowed only while the
         // heap grows, or the kernel would fill in what has been given back.
-        let resident = memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem);
+        let resident = resident_heap().unwrap_or(0);
         allow_huge_pages(resident >= LEAST_FOR_HUGE_PAGES && resident > before);
         before = resident;
         if look.is_multiple_of(LOOKS_PER_PURGE) {
@@ -41,6 +41,13 @@ fn tend_heap() {
             unsafe { mi_collect(true) };
         }
     }
+}
+
+/// In bytes. The program's own pages do not count: they alone can come near the size that earns huge pages.
+fn resident_heap() -> Option<usize> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"))?;
+    Some(kib.trim().parse::<usize>().ok()? << 10)
 }
 
 fn allow_huge_pages(allowed: bool) {
