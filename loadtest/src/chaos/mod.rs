@@ -60,6 +60,8 @@ pub async fn run(Args { seconds, seed, faults, html, keep, json }: Args) -> Resu
     });
     let transcript = transcript.transpose()?;
 
+    // The relays need many descriptors, and this process is weighed like the nodes.
+    lockd_store::prepare_process();
     let mut deployment = Deployment::start().await?;
     let mut kinds = Kind::chosen(&faults);
     let mut warnings = Vec::new();

@@ -58,10 +58,8 @@ impl Rows {
             CacheEvent::Deleted { key, version } => {
                 self.rows.entry(key).or_default().last_deletion = Some(version)
             }
-            CacheEvent::LoadBegan { load, key, version, .. } => {
-                drop(self.loading.insert(load, (key, version)))
-            }
-            CacheEvent::LoadEnded { load } => drop(self.loading.remove(&load)),
+            CacheEvent::LoadBegan { load, key, version, .. } => _ = self.loading.insert(load, (key, version)),
+            CacheEvent::LoadEnded { load } => _ = self.loading.remove(&load),
             CacheEvent::Invalidated { client, key, version, is_everywhere } => {
                 let row = self.rows.entry(key).or_default();
                 remember(&mut row.invalidations, Invalidation { at, client, version, is_everywhere });

@@ -8,7 +8,7 @@ use crate::{
     locks::checker::Role,
 };
 
-/// Arrivals that are closer than this have no order. A longer delay would show as a stall.
+/// Arrivals that are closer than this have no order. A delay so long would show as a stall.
 const MESSAGE_DELAY: Duration = Duration::from_millis(300);
 /// Half of what the stores' failover takes.
 const LONGEST_PROBE: Duration = Duration::from_millis(500);

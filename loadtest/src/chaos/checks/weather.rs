@@ -6,8 +6,9 @@ use crate::chaos::event::{Event, Harm};
 
 /// The pause between pulses.
 pub const PULSE: Duration = Duration::from_millis(100);
-/// A longer gap between two is a stall. It is half of the shortest silence that lockd acts on.
-pub const STALL: Duration = Duration::from_millis(250);
+/// A longer gap between two is a stall. A call waits for a processor about ten times as often as a pulse does,
+/// so shorter delays than this cannot add up to any limit that is checked.
+pub const STALL: Duration = Duration::from_millis(140);
 /// A stall may set off a failover, so it is felt for three times its length afterwards, and at most for this long.
 const LONGEST_ECHO: Duration = Duration::from_secs(5);
 /// How long clients get to find their way back once the nodes have settled.

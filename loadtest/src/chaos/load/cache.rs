@@ -21,8 +21,8 @@ use crate::chaos::{
     history::History,
 };
 
-const KEYS: usize = 8;
-const READERS: usize = 5;
+const KEYS: usize = 4;
+const READERS: usize = 4;
 /// Far longer than an old value may be served, so that expiry hides none.
 const TTL: Duration = Duration::from_secs(60);
 /// Longer than the SDK's own.
@@ -76,9 +76,9 @@ async fn read(
     database: Database,
 ) -> Result<Infallible> {
     loop {
-        actor.pause(50..300).await;
+        actor.pause(100..700).await;
         let (key, latency, fails) =
-            (actor.random.usize(..KEYS), actor.span(10..150), actor.random.u8(..12) == 0);
+            (actor.random.usize(..KEYS), actor.span(10..250), actor.random.u8(..12) == 0);
         let (history, database) = (actor.history.clone(), database.clone());
         let loader = move || async move {
             let (load, version) = (history.number(), database[key].load(Relaxed));
@@ -109,7 +109,7 @@ async fn write(
     database: Database,
 ) -> Result<Infallible> {
     loop {
-        actor.pause(300..900).await;
+        actor.pause(600..1800).await;
         let key = actor.random.usize(..KEYS);
         // A second write is likely to overtake the load that the first has caused.
         for _ in 0..actor.random.u8(1..=2) {
@@ -128,7 +128,7 @@ async fn write(
             if invalidated.is_ok() {
                 actor.history.record(CacheEvent::Invalidated { client, key, version, is_everywhere });
             }
-            actor.pause(50..150).await;
+            actor.pause(50..200).await;
         }
     }
 }
@@ -136,7 +136,7 @@ async fn write(
 async fn stampede(mut actor: Actor, caches: Vec<Cache<bool>>) -> Result<Infallible> {
     let bypasses = || caches.iter().map(|cache| cache.stats().bypasses).sum::<u64>();
     loop {
-        actor.pause(200..400).await;
+        actor.pause(400..900).await;
         let (key, began, before) = (actor.history.number(), actor.history.now(), bypasses());
         let loads = Arc::new(AtomicU64::new(0));
         let reads = caches.iter().cycle().take(3 * caches.len()).map(|cache| {

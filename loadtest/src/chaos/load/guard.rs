@@ -35,7 +35,7 @@ pub fn start(tasks: &mut Tasks, actor: &mut Actor, clients: &[Client]) {
 
 async fn insert(mut actor: Actor, caches: Vec<Cache<bool>>, last: Arc<AtomicUsize>) -> Result<Infallible> {
     loop {
-        actor.pause(150..350).await;
+        actor.pause(300..700).await;
         let row = last.fetch_add(1, Relaxed) + 1;
         if caches[row % caches.len()].invalidate(row).await.is_ok() {
             actor.history.record(CacheEvent::Added { row });
@@ -60,7 +60,7 @@ async fn rebuild(mut actor: Actor, caches: Vec<Cache<bool>>, last: Arc<AtomicUsi
 async fn read(mut actor: Actor, cache: Cache<bool>, last: Arc<AtomicUsize>) -> Result<Infallible> {
     let loader = |found: Option<bool>| move || async move { Ok::<_, Infallible>(found) };
     loop {
-        actor.pause(200..500).await;
+        actor.pause(400..1000).await;
         let before = cache.stats().guard_refusals;
         let _ = cache.get_or_load(format!("never:{}", actor.history.number()), loader(None)).await;
         let is_guard_active = cache.stats().guard_refusals > before;

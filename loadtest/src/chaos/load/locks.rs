@@ -19,8 +19,8 @@ const TTL: Duration = Duration::from_secs(2);
 /// That of the leases that are left to run out.
 const SHORT_TTL: Duration = Duration::from_millis(600);
 const WAIT: Duration = Duration::from_secs(6);
-const MINIMUM_HOLD: Duration = Duration::from_millis(500);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const MINIMUM_HOLD: Duration = Duration::from_millis(800);
+const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Style {
@@ -40,21 +40,21 @@ enum Style {
 struct Habit(usize, Names, Role, Style, Range<u64>);
 
 static HABITS: [Habit; 14] = [
-    Habit(3, &["exclusive"], Role::Writer, Style::Plain, 10..150),
+    Habit(3, &["exclusive"], Role::Writer, Style::Plain, 100..700),
     // Each turn is long enough to put the arrivals in a clear order.
-    Habit(3, &["queue"], Role::Writer, Style::Plain, 330..400),
-    Habit(3, &["read-write"], Role::Reader, Style::Plain, 50..400),
+    Habit(3, &["queue"], Role::Writer, Style::Plain, 500..700),
+    Habit(3, &["read-write"], Role::Reader, Style::Plain, 200..1200),
     Habit(1, &["read-write"], Role::Writer, Style::Plain, 10..100),
-    Habit(4, &["semaphore"], Role::Permit(2), Style::Plain, 200..800),
+    Habit(4, &["semaphore"], Role::Permit(2), Style::Plain, 500..1500),
     Habit(1, &["semaphore"], Role::Writer, Style::Plain, 10..50),
-    Habit(1, &["left", "right"], Role::Writer, Style::Plain, 10..200),
-    Habit(1, &["right", "left"], Role::Writer, Style::Plain, 10..200),
-    Habit(1, &["right"], Role::Writer, Style::Plain, 10..200),
+    Habit(1, &["left", "right"], Role::Writer, Style::Plain, 100..700),
+    Habit(1, &["right", "left"], Role::Writer, Style::Plain, 100..700),
+    Habit(1, &["right"], Role::Writer, Style::Plain, 100..700),
     Habit(2, &["minimum-hold"], Role::Writer, Style::MinimumHold, 10..50),
-    Habit(2, &["reentrant"], Role::Writer, Style::Reentrant, 100..400),
+    Habit(2, &["reentrant"], Role::Writer, Style::Reentrant, 400..900),
     Habit(3, &["election"], Role::Writer, Style::Election, 700..2800),
-    Habit(2, &["revoked"], Role::Writer, Style::Revoked, 100..1000),
-    Habit(2, &["fixed"], Role::Writer, Style::Fixed, 700..1000),
+    Habit(2, &["revoked"], Role::Writer, Style::Revoked, 300..1200),
+    Habit(2, &["fixed"], Role::Writer, Style::Fixed, 900..1400),
 ];
 
 pub fn start(tasks: &mut Tasks, actor: &mut Actor, clients: &[Client]) {
@@ -75,7 +75,7 @@ impl Holder {
     async fn run(mut self) -> Result<Infallible> {
         let (Habit(_, names, role, style, _), history) = (self.habit, self.actor.history.clone());
         loop {
-            self.actor.pause(50..400).await;
+            self.actor.pause(200..1200).await;
             let (lease, asked) = (history.number(), history.now());
             if *style != Style::MinimumHold {
                 history.record(LockEvent::Asked { lease, names, role: *role, until: asked + WAIT });
@@ -138,7 +138,7 @@ impl Holder {
         if style == Style::Revoked {
             tokio::spawn(timeout(WAIT, self.client.revoke(names[0]).only(token).send()));
         }
-        let end = history.now() + self.actor.span(millis.clone());
+        let end = self.actor.deadline(millis.clone());
         while let Some(left) = end.checked_sub(history.now()) {
             sleep(left.min(LOOK_EVERY)).await;
             if let Some(until) = deadline().filter(|&until| until > known + Duration::from_millis(1)) {

@@ -25,6 +25,9 @@ use super::{
     history::History,
 };
 
+/// Tasks act on a common beat. Their calls then collide more often, and share batches, which costs far less.
+const BEAT: Duration = Duration::from_millis(100);
+
 /// They end only with an error of the harness's own.
 type Tasks = JoinSet<Result<Infallible>>;
 
@@ -43,8 +46,14 @@ impl Actor {
         Duration::from_millis(self.random.u64(millis))
     }
 
+    /// A random time from now, put off to the next beat.
+    fn deadline(&mut self, millis: Range<u64>) -> Duration {
+        let end = self.history.now() + self.span(millis);
+        BEAT * end.div_duration_f64(BEAT).ceil() as u32
+    }
+
     async fn pause(&mut self, millis: Range<u64>) {
-        sleep(self.span(millis)).await;
+        sleep(self.deadline(millis).saturating_sub(self.history.now())).await;
     }
 }
 

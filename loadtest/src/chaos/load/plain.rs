@@ -41,7 +41,7 @@ pub async fn outstay(mut actor: Actor, client: usize, endpoints: Vec<String>) ->
     let (history, mut random) = (actor.history.clone(), actor.random.fork());
     let mut any_node = || stubs[random.usize(..stubs.len())].clone();
     loop {
-        actor.pause(100..300).await;
+        actor.pause(300..900).await;
         let (lease, sent) = (history.number(), history.now());
         let Some(Granted { lease: secret, token, valid_ms, .. }) = acquire(any_node(), NAME, 300).await
         else {
@@ -57,7 +57,7 @@ pub async fn outstay(mut actor: Actor, client: usize, endpoints: Vec<String>) ->
             until,
             reserved: None,
         });
-        for pause in [50..250, 300..600, 50..300] {
+        for pause in [0..200, 500..1200] {
             actor.pause(pause).await;
             let request = RenewRequest { name: NAME.into(), lease: secret.clone(), also: Vec::new() };
             let sent = history.now();
@@ -77,7 +77,7 @@ pub async fn outstay(mut actor: Actor, client: usize, endpoints: Vec<String>) ->
 pub async fn probe(mut actor: Actor, node: usize, endpoint: String) -> Result<Infallible> {
     let stub = Stub::new(channel(&endpoint)?);
     loop {
-        actor.pause(100..200).await;
+        actor.pause(200..600).await;
         let (name, began) = (format!("probe:{}", actor.history.number()), actor.history.now());
         let is_granted = match acquire(stub.clone(), &name, 2000).await {
             Some(granted) => release(stub.clone(), &name, granted.lease).await,

@@ -45,7 +45,7 @@ pub async fn write(actor: Actor, client: usize, doors: Doors) -> Result<Infallib
                 if has_failed {
                     break;
                 }
-                writer.actor.pause(50..200).await;
+                writer.actor.pause(50..400).await;
             }
         }
         writer.actor.pause(100..200).await;
