@@ -15,16 +15,19 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use faults::{Deployment, Director, Kind, Plan};
 use history::History;
 use report::Outcome;
+use tokio::time::sleep;
 
 use crate::{progress, rounds};
 
 const NODES: usize = 3;
 /// Each stands for one process of a service, and has its own connections and its own local tier.
 const CLIENTS: usize = 3;
+/// Patience grows on a slow machine, but a run must end.
+const LONGEST_OVERRUN: Duration = Duration::from_secs(180);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,6 +83,7 @@ pub async fn run(Args { seconds, seed, faults, html, keep, json }: Args) -> Resu
     let directing = Director::new(&mut deployment, &history, seconds).run(plan);
     let faults = tokio::select! {
         faults = progress::timed(format!("chaos, seed {seed}"), seconds, directing) => faults,
+        () = sleep(seconds + LONGEST_OVERRUN) => Err(anyhow!("the machine is too slow: the run is {LONGEST_OVERRUN:?} late")),
         Some(ended) = tasks.join_next() => match ended {
             Ok(Err(cause)) => Err(cause),
             Err(panic) => Err(panic.into()),

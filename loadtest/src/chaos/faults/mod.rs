@@ -1,5 +1,6 @@
 //! Takes the deployment through one episode after another: faults, healing, recovery and a calm.
 
+mod caller;
 mod chores;
 mod clocks;
 mod deployment;

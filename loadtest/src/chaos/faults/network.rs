@@ -3,23 +3,14 @@
 //! Nodes tell each other where the primary is, so all must know a node by the same address. What listens there finds
 //! the process that has called, and hands the connection to that caller's relay.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::{BufRead, BufReader},
-    net::SocketAddr,
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use lockd::testing::{Cluster, Direction, Ports, Relay};
 use parking_lot::Mutex;
-use tokio::{
-    net::TcpListener,
-    task::{JoinSet, spawn_blocking},
-};
+use tokio::{net::TcpListener, task::JoinSet};
 
+use super::caller;
 use crate::chaos::{CLIENTS, NODES};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,6 +59,7 @@ impl Doors {
 
 impl Network {
     pub async fn start(cluster: &Cluster) -> Result<Self> {
+        caller::try_out().context("the kernel does not tell which process has a socket (sock_diag)")?;
         let (mut relays, mut advertised) = (BTreeMap::new(), Vec::new());
         for node in 0..NODES {
             advertised.push(Ports::reserve()?);
@@ -140,30 +132,11 @@ async fn switch(listener: TcpListener, shared: Arc<Shared>, node: usize, service
     let (mut connections, called) = (JoinSet::new(), shared.advertised[node].address(service as u16));
     while let Ok((stream, from)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
-        let (shared, pids) = (shared.clone(), *shared.pids.lock());
-        connections.spawn(async move {
-            pids[node]?;
-            let caller = spawn_blocking(move || caller(from, called, pids)).await.ok()??;
-            shared.relays[&(Party::Node(caller), node, service)].adopt(stream).await.ok()
-        });
+        let pids = *shared.pids.lock();
+        if pids[node].is_some()
+            && let Ok(Some(caller)) = caller::find(from, called, &pids)
+        {
+            connections.spawn(shared.relays[&(Party::Node(caller), node, service)].adopt(stream));
+        }
     }
-}
-
-/// Which of the processes has the socket with these two ends.
-fn caller(from: SocketAddr, to: SocketAddr, pids: [Option<u32>; NODES]) -> Option<usize> {
-    let ends = [from, to].map(|end| format!(":{:04X}", end.port()));
-    let inode = |line: String| {
-        let mut fields = line.split_whitespace().skip(1);
-        let is_ours = ends.iter().all(|end| fields.next().is_some_and(|field| field.ends_with(end)));
-        is_ours.then(|| fields.nth(6)?.parse::<u64>().ok()).flatten()
-    };
-    let look =
-        || BufReader::new(File::open("/proc/net/tcp").ok()?).lines().map_while(Result::ok).find_map(inode);
-    // The table is not read in one piece, so a line can be skipped while other sockets come and go.
-    let socket = PathBuf::from(format!("socket:[{}]", (0..3).find_map(|_| look())?));
-    let has_it = |pid: u32| {
-        let mut open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        open.any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target == socket))
-    };
-    pids.iter().position(|pid| pid.is_some_and(has_it))
 }
