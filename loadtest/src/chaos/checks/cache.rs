@@ -23,6 +23,9 @@ struct Invalidation {
     is_everywhere: bool,
 }
 
+/// Whether an invalidation binds a read.
+type Binds<'a> = &'a dyn Fn(&Invalidation) -> bool;
+
 /// Things by their numbers, each with when it happened.
 type Dated = VecDeque<(usize, Duration)>;
 
@@ -122,7 +125,7 @@ impl Row {
         let Some(version) = version else { return };
         let binds_at_once = |it: &Invalidation| it.client == client || client == CLIENT_WITHOUT_TIER;
         let binds_all = |it: &Invalidation| it.is_everywhere || it.at + STALEST <= began;
-        let rules: [(Check, &dyn Fn(&Invalidation) -> bool); 2] =
+        let rules: [(Check, Binds<'_>); 2] =
             [(Check::FreshAtOnce, &binds_at_once), (Check::FreshEverywhere, &binds_all)];
         for (check, binds) in rules {
             let binding = self.invalidations.iter().filter(|it| it.at < began && binds(it));
