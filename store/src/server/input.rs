@@ -1,6 +1,6 @@
 //! Reads a client's commands and runs them, a batch at a time.
 
-use std::{io::ErrorKind, mem};
+use std::{io::ErrorKind, mem, time::Duration};
 
 use super::{ClientKey, Ending, Peer, ReplyMode, Server};
 use crate::{
@@ -16,6 +16,8 @@ const READ_SIZE: usize = 64 << 10;
 const TURN_INPUT: usize = 128 << 10;
 /// More at once would be several packets, which the kernel paces with a costly timer.
 pub(super) const TURN_OUTPUT: usize = 48 << 10;
+/// During a snapshot it also ends after so long, since any write may have to copy a chunk of a large value.
+const TURN_IN_SNAPSHOT: Duration = Duration::from_micros(50);
 /// The longest command from a client that has still to give its password.
 const MOST_UNAUTHENTICATED: usize = 160 << 10;
 
@@ -161,6 +163,7 @@ impl Server {
     /// Returns how much of `input` it has run.
     fn run_commands(&mut self, parser: &mut Parser, input: &mut [u8], reply: &mut Replies) -> usize {
         let (mut taken, output_limit) = (0, reply.len() + TURN_OUTPUT);
+        let until = self.saving.running.is_some().then(|| self.clock + TURN_IN_SNAPSHOT);
         self.check_lease();
         while taken < TURN_INPUT {
             let (start, input) = (taken, &mut input[taken..]);
@@ -179,8 +182,11 @@ impl Server {
             let mut batch = parser.batch(input).peekable();
             while let Some((args, end)) = batch.next() {
                 taken = start + end;
-                self.is_repeated = batch.peek().is_some_and(|(next, _)| args.is_like(*next));
-                if args.len() > 0 && (!self.dispatch(args, reply) || reply.len() >= output_limit) {
+                self.is_repeated =
+                    until.is_none() && batch.peek().is_some_and(|(next, _)| args.is_like(*next));
+                if args.len() > 0 && (!self.dispatch(args, reply) || reply.len() >= output_limit)
+                    || until.is_some_and(|until| self.clock >= until)
+                {
                     return taken;
                 }
             }
