@@ -2,17 +2,17 @@
 
 #![allow(unsafe_code, reason = "a free that returned memory to the system could stall commands for 25 ms")]
 
-use std::{fs, thread, time::Duration};
+use std::{fs::File, os::unix::fs::FileExt, thread, time::Duration};
 
 use libmimalloc_sys::{mi_collect, mi_option_set, mi_option_t};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The bindings have no name for it.
 const PURGE_DELAY: mi_option_t = 15;
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-const LOOKS_PER_PURGE: usize = 16;
-/// A smaller heap gains little from huge pages, and would be rounded up by them.
-const LEAST_FOR_HUGE_PAGES: usize = 32 << 20;
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const LOOKS_PER_PURGE: usize = 8;
+/// A heap of fewer pages gains little from huge ones, and would be rounded up by them. Mostly it is 32 MiB.
+const LEAST_FOR_HUGE_PAGES: usize = 8192;
 
 /// For the `main` of a server whose allocator is mimalloc.
 pub fn prepare_process() {
@@ -28,12 +28,12 @@ pub fn prepare_process() {
 
 /// Gives free memory back, which the allocator would do in the middle of a command, and not at all when idle.
 fn tend_heap() {
-    let mut before = usize::MAX;
+    let (mut before, statm) = (usize::MAX, File::open("/proc/self/statm").ok());
     for look in 1usize.. {
         thread::sleep(LOOK_EVERY);
         // Huge pages spare a large keyspace most of its page-table walks. They are allowed only while the
         // heap grows, or the kernel would fill in what has been given back.
-        let resident = resident_heap().unwrap_or(0);
+        let resident = statm.as_ref().and_then(resident_heap).unwrap_or(0);
         allow_huge_pages(resident >= LEAST_FOR_HUGE_PAGES && resident > before);
         before = resident;
         if look.is_multiple_of(LOOKS_PER_PURGE) {
@@ -43,11 +43,13 @@ fn tend_heap() {
     }
 }
 
-/// In bytes. The program's own pages do not count: they alone can come near the size that earns huge pages.
-fn resident_heap() -> Option<usize> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"))?;
-    Some(kib.trim().parse::<usize>().ok()? << 10)
+/// In pages. The program's own pages do not count: they alone can come near the size that earns huge pages.
+fn resident_heap(statm: &File) -> Option<usize> {
+    let mut line = [0; 128];
+    let length = statm.read_at(&mut line, 0).ok()?;
+    let mut pages = str::from_utf8(&line[..length]).ok()?.split(' ').skip(1).flat_map(str::parse::<usize>);
+    let (resident, of_files) = (pages.next()?, pages.next()?);
+    Some(resident.saturating_sub(of_files))
 }
 
 fn allow_huge_pages(allowed: bool) {

@@ -19,7 +19,9 @@ pub(super) struct Args {
 pub(super) async fn main(args: Args) -> Result<u8, Failure> {
     let locks = args.endpoints.connect().await?.list(args.prefix.unwrap_or_default()).await?;
     output::print(&if args.json {
-        json!({ "locks": locks.iter().map(to_json).collect::<Value>() }).to_string()
+        // One at a time: as one tree, a long list would take several times the memory.
+        let each: Vec<_> = locks.iter().map(|lock| to_json(lock).to_string()).collect();
+        format!(r#"{{"locks":[{}]}}"#, each.join(","))
     } else {
         output::table(["NAME", "OWNER", "TOKEN", "EXPIRES IN", "WAITERS", "HOW"], locks.iter().flat_map(rows))
     })?;

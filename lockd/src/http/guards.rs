@@ -136,7 +136,10 @@ pub async fn build(
         // A key with stray spaces may be meant either way, and one key too many does no harm.
         let text = str::from_utf8(&body).ok().filter(|text| !text.contains('\0'))?;
         for line in text.trim_start_matches('\u{feff}').split(['\r', '\n']).filter(|line| !line.is_empty()) {
-            [line, line.trim()].into_iter().for_each(|key| build.filter.add(key.as_bytes()));
+            build.filter.add(line.as_bytes());
+            if line.trim() != line {
+                build.filter.add(line.trim().as_bytes());
+            }
         }
         Some(build)
     });

@@ -29,12 +29,17 @@ use crate::config::Limits;
 /// One voter's share of a turn.
 const BATCHES_PER_TURN: usize = 64;
 const MESSAGES_PER_TURN: usize = 1024;
+/// The tasks of one client come to move as one batch, for which the client, this node and the voters each work while
+/// the others wait. So a batch that finds the voters idle is halved, if each half still outweighs a sync.
+const LEAST_TO_HALVE: usize = 192;
 
 pub struct Driver {
     coordinator: Coordinator,
     connections: Vec<Connection>,
     inbox: mpsc::UnboundedReceiver<Message>,
     messages: Vec<Message>,
+    /// It is taken in the next turn, before any later message.
+    second_half: Option<Message>,
     room: Arc<Semaphore>,
     streams: Streams,
     health: watch::Sender<Health>,
@@ -61,9 +66,20 @@ impl Driver {
         let (health, watcher) = watch::channel(coordinator.health());
         let connections =
             voters.into_iter().map(|voter| Connection::new(voter, credentials.clone())).collect();
-        let (messages, streams, watchers) = Default::default();
+        let (messages, second_half, streams, watchers) = Default::default();
         (
-            Self { coordinator, connections, inbox, messages, room, streams, health, revocations, watchers },
+            Self {
+                coordinator,
+                connections,
+                inbox,
+                messages,
+                second_half,
+                room,
+                streams,
+                health,
+                revocations,
+                watchers,
+            },
             watcher,
         )
     }
@@ -103,22 +119,32 @@ impl Driver {
         more
     }
 
-    /// Says whether input may be left. A saturated coordinator is woken by its voters.
+    /// Says whether input may be left. A coordinator that is saturated, or has a second half, is woken by its voters.
     fn take_calls(&mut self, cx: &mut Context<'_>) -> bool {
+        if let Some(half) = self.second_half.take() {
+            let calls = self.take(now(), half);
+            self.room.add_permits(calls);
+        }
         let mut messages = std::mem::take(&mut self.messages);
         let mut more = false;
-        while !more && !self.coordinator.is_saturated() {
+        while !more && self.second_half.is_none() && !self.coordinator.is_saturated() {
             let Poll::Ready(taken @ 1..) = self.inbox.poll_recv_many(cx, &mut messages, MESSAGES_PER_TURN)
             else {
                 break;
             };
+            if let [Message::Batch(stream, calls)] = &mut messages[..]
+                && calls.len() >= LEAST_TO_HALVE
+                && !self.coordinator.is_asking()
+            {
+                self.second_half = Some(Message::Batch(*stream, calls.split_off(calls.len() / 2)));
+            }
             let now = now();
             let calls = messages.drain(..).map(|message| self.take(now, message)).sum();
             self.room.add_permits(calls);
             more = taken == MESSAGES_PER_TURN;
         }
         self.messages = messages;
-        more
+        more || self.second_half.is_some() && !self.coordinator.is_asking()
     }
 
     /// Returns the room that the message took.

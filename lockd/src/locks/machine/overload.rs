@@ -18,6 +18,11 @@ impl Coordinator {
         self.asking >= 2 * MOST_ASKING
     }
 
+    /// Whether any call is before the voters.
+    pub fn is_asking(&self) -> bool {
+        self.asking > 0
+    }
+
     pub(super) fn begin_or_hold_back(&mut self, call: CallKey) {
         let goes_first = self.calls.get(call).is_none_or(|pending| {
             matches!(
