@@ -19,7 +19,7 @@ use crate::{access::Pass, locks::Error};
 
 const TRACE_ID: HeaderName = HeaderName::from_static("lockd-trace-id");
 /// Waiters may have taken every connection, and must not cost the holder its lease.
-const NEVER_REFUSED: [&str; 5] = ["/renew", "/release", "/resign", "/Renew", "/Release"];
+const NEVER_REFUSED: [&str; 6] = ["/renew", "/release", "/resign", "/Renew", "/Release", "/Resign"];
 
 /// That of the request's W3C `traceparent`, or else a new one.
 #[derive(Clone, Copy)]

@@ -31,6 +31,8 @@ async fn connections() {
         stub(cluster.grpc(0)).status(StatusRequest {}).await.unwrap_err().code(),
         Code::ResourceExhausted
     );
+    let resigned = stub(cluster.grpc(0)).resign(lockd_proto::v1::ReleaseRequest::default()).await;
+    assert_eq!(resigned.unwrap_err().code(), Code::InvalidArgument);
     http.renew("a", &grant).await.ok();
     http.release("a", &grant).await.ok();
     assert!(open.pop().unwrap().status(StatusRequest {}).await.is_ok());
