@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use constant_time_eq::constant_time_eq;
 
-use crate::resp::{Protocol, parse_integer};
+use crate::resp::{Protocol, Replies, parse_integer};
 
 pub const PROTECTED: &str = "DENIED Redis is running in protected mode because protected mode is enabled and no \
     password is set for the default user. In this mode connections are only accepted from the loopback interface. \
@@ -13,7 +13,7 @@ pub const PROTECTED: &str = "DENIED Redis is running in protected mode because p
 /// For a peer's log, which says whose answer it is.
 pub const PROTECTED_BRIEFLY: &str = "it is in protected mode, and admits only its own machine until it has a secret; set one with requirepass";
 
-pub const NO_PASSWORD: &str = "ERR AUTH <password> called without any password configured for the default user. \
+const NO_PASSWORD: &str = "ERR AUTH <password> called without any password configured for the default user. \
     Are you sure your configuration is correct?";
 const WRONG_PASSWORD: &str = "WRONGPASS invalid username-password pair or user is disabled.";
 const HELLO_TOO_EARLY: &str = "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
@@ -52,9 +52,13 @@ impl Access {
         self.is_open() || constant_time_eq(self.password.as_bytes(), password)
     }
 
-    /// The error is a reply.
-    pub fn log_in(&self, user: &[u8], password: &[u8]) -> Result<(), &'static str> {
-        if user == b"default" && self.accepts(password) { Ok(()) } else { Err(WRONG_PASSWORD) }
+    /// What `AUTH` gives. The error is a reply.
+    pub fn log_in(&self, user: Option<&[u8]>, password: &[u8]) -> Result<(), &'static str> {
+        match user {
+            None if self.is_open() => Err(NO_PASSWORD),
+            None | Some(b"default") if self.accepts(password) => Ok(()),
+            _ => Err(WRONG_PASSWORD),
+        }
     }
 
     /// Reads the words after `HELLO`, which must log in unless the client `is_known`. The error is a reply.
@@ -75,7 +79,7 @@ impl Access {
             let wrong = || format!("ERR Syntax error in HELLO option '{}'", crate::commands::quote(option));
             if option.eq_ignore_ascii_case(b"auth") {
                 let (user, password) = words.next().zip(words.next()).ok_or_else(wrong)?;
-                self.log_in(user, password)?;
+                self.log_in(Some(user), password)?;
                 logs_in = true;
             } else if option.eq_ignore_ascii_case(b"setname") {
                 name = Some(words.next().ok_or_else(wrong)?);
@@ -85,6 +89,22 @@ impl Access {
         }
         if is_known || logs_in { Ok(Hello { protocol, name, logs_in }) } else { Err(HELLO_TOO_EARLY.into()) }
     }
+}
+
+/// Answers a `HELLO`, in the protocol that it has chosen. A proxy's clients have no `id`, and a sentinel has no `role`.
+pub fn greet(reply: &mut Replies, id: Option<i64>, mode: &str, role: Option<&str>) {
+    reply.map(5 + usize::from(id.is_some()) + usize::from(role.is_some()));
+    ["server", "redis", "version", crate::server::REDIS_VERSION, "proto"]
+        .into_iter()
+        .for_each(|word| reply.bulk(word));
+    reply.integer(if reply.is_resp3() { 3 } else { 2 });
+    if let Some(id) = id {
+        reply.bulk("id");
+        reply.integer(id);
+    }
+    let role = role.into_iter().flat_map(|role| ["role", role]);
+    ["mode", mode].into_iter().chain(role).chain(["modules"]).for_each(|word| reply.bulk(word));
+    reply.array(0);
 }
 
 /// A server that lacks the command that logs in repeats its words, password and all, in its error.

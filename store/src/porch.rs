@@ -1,6 +1,6 @@
 //! Lets clients in, and out again for the servers that give each a task: a sentinel and a proxy.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{io, net::SocketAddr, os::fd::AsFd, time::Duration};
 
 use tokio::{
     io::AsyncWriteExt,
@@ -40,28 +40,31 @@ pub async fn accept<F: Future<Output = io::Result<()>> + Send>(
     }
 }
 
-/// Gives the stream back, unless its client has been told why not. `clients` is how many there are already.
+/// Readies a client's connection, or gives the reply that turns it away. `clients` is how many there are already.
+pub fn receive(config: &Config, clients: usize, tcp: &impl AsFd, address: SocketAddr) -> Result<(), String> {
+    if clients >= config.max_clients {
+        return Err("-ERR max number of clients reached\r\n".into());
+    } else if !config.access.admits(address.ip()) {
+        return Err(format!("-{PROTECTED}\r\n"));
+    }
+    if config.tcp_keepalive > 0 {
+        let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(config.tcp_keepalive));
+        let _ = socket2::SockRef::from(tcp).set_tcp_keepalive(&keepalive);
+    }
+    Ok(())
+}
+
+/// Gives the stream back, unless its client has been told why not.
 pub async fn admit(
     config: &Config,
     clients: usize,
     mut stream: Stream,
     address: SocketAddr,
 ) -> io::Result<Stream> {
-    let refusal = if clients >= config.max_clients {
-        Some("ERR max number of clients reached")
-    } else {
-        (!config.access.admits(address.ip())).then_some(PROTECTED)
-    };
-    if let Some(refusal) = refusal {
-        stream.write_all(format!("-{refusal}\r\n").as_bytes()).await?;
-        part(stream).await?;
-        return Err(io::ErrorKind::ConnectionRefused.into());
-    }
-    if config.tcp_keepalive > 0 {
-        let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(config.tcp_keepalive));
-        let _ = socket2::SockRef::from(stream.tcp()).set_tcp_keepalive(&keepalive);
-    }
-    Ok(stream)
+    let Err(refusal) = receive(config, clients, stream.tcp(), address) else { return Ok(stream) };
+    stream.write_all(refusal.as_bytes()).await?;
+    part(stream).await?;
+    Err(io::ErrorKind::ConnectionRefused.into())
 }
 
 /// Closing with input unread would reset the connection, and could take the last reply with it.

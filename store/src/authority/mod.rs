@@ -6,6 +6,7 @@
 
 mod applier;
 mod network;
+mod pacing;
 mod seats;
 mod storage;
 #[cfg(test)]
@@ -33,6 +34,9 @@ pub use self::{
     seats::{Move, next_move},
 };
 use crate::failover::{Address, AuthorityId};
+
+/// A call to a follower takes in no more entries once it has so many.
+const MOST_ENTRIES: usize = 32;
 
 /// What a group agrees on. Changing how it or its commands are encoded needs a new [`Self::VERSION`].
 pub trait Machine: Clone + Default + Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -107,20 +111,22 @@ pub struct Group<M: Machine, T> {
     raft: Raft<Types, Applier<M>>,
     state: watch::Receiver<M>,
     network: Network<T>,
+    storage: Storage,
 }
 
 impl<M: Machine, T: Transport> Group<M, T> {
-    /// Opens the journal at `path`, or takes a new seat and waits to be admitted. A silent leader is replaced
-    /// after 8 to 10 times `heartbeat`.
+    /// Opens the journal at `path`, or takes a new seat and waits to be admitted. `down_after` is the silence
+    /// after which a primary is found down.
     pub async fn open(
         path: &Path,
         authority: AuthorityId,
-        heartbeat: Duration,
+        down_after: Duration,
         transport: T,
     ) -> Result<Self, Failure> {
         let storage = Storage::open(path, M::VERSION).await.map_err(failure)?;
         let (seat, (applier, state)) = (storage.seat(), Applier::new(storage.clone()).map_err(failure)?);
-        let beat = heartbeat.as_millis() as u64;
+        // A silent leader is replaced after 8 to 10 beats: before a primary that died with it is found down.
+        let beat = (down_after.as_millis() / 16).clamp(40, 250) as u64;
         let config = openraft::Config {
             cluster_name: authority.to_string(),
             heartbeat_interval: beat,
@@ -131,12 +137,15 @@ impl<M: Machine, T: Transport> Group<M, T> {
             backoff: Some(format!("{beat}ms {beat}ms {beat}ms")),
             snapshot_policy: SnapshotPolicy::LogsSinceLast(256),
             max_in_snapshot_log_to_keep: 32,
-            max_payload_entries: 32,
+            max_payload_entries: MOST_ENTRIES as u64,
             ..openraft::Config::default()
         };
-        let (config, network) = (config.validate().map_err(failure)?, Network { authority, transport });
-        let raft = Raft::new(seat, Arc::new(config), network.clone(), storage, applier).await;
-        Ok(Self { authority, seat, raft: raft.map_err(failure)?, state, network })
+        let config = Arc::new(config.validate().map_err(failure)?);
+        let network = Network { authority, transport, metrics: Arc::default() };
+        let raft =
+            Raft::new(seat, config, network.clone(), storage.clone(), applier).await.map_err(failure)?;
+        network.metrics.get_or_init(|| raft.metrics());
+        Ok(Self { authority, seat, raft, state, network, storage })
     }
 
     /// Makes this new server the only voter, and waits until it leads.
@@ -200,37 +209,23 @@ impl<M: Machine, T: Transport> Group<M, T> {
         self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map(drop).map_err(failure)
     }
 
-    /// As leader, takes one step in a change of seats.
-    pub async fn make(&self, step: Move) -> Result<(), Failure> {
-        match step {
-            Move::Finish => self.finish_change().await,
-            Move::Admit(seat, server) => self.admit(seat, server).await,
-            Move::Voters(voters) => self.set_voters(voters).await,
-            Move::Dismiss(learners) => self.dismiss(learners).await,
+    /// As [`Self::confirm`], but a majority that has answered within an election timeout is not asked again. That
+    /// relies on clocks, so it is for answers that do no harm if they are stale.
+    pub async fn confirm_by_lease(&self) -> Result<(), Failure> {
+        match self.raft.ensure_linearizable(ReadPolicy::LeaseRead).await {
+            Ok(_) => Ok(()),
+            Err(_) => self.confirm().await,
         }
     }
 
-    /// As leader, adds a learner, or records that a seat's server has moved.
-    pub async fn admit(&self, seat: Seat, server: Server) -> Result<(), Failure> {
-        self.change(ChangeMembers::SetNodes([(seat, server)].into())).await
-    }
-
-    /// As leader, makes these the voters. The other voters leave the group.
-    pub async fn set_voters(&self, voters: BTreeSet<Seat>) -> Result<(), Failure> {
-        self.change(ChangeMembers::ReplaceAllVoters(voters)).await
-    }
-
-    /// As leader, drops learners.
-    pub async fn dismiss(&self, learners: BTreeSet<Seat>) -> Result<(), Failure> {
-        self.change(ChangeMembers::RemoveNodes(learners)).await
-    }
-
-    /// As leader, finishes a change of voters that an earlier leader left half done.
-    pub async fn finish_change(&self) -> Result<(), Failure> {
-        self.change(ChangeMembers::AddVoterIds(BTreeSet::new())).await
-    }
-
-    async fn change(&self, change: ChangeMembers<Seat, Server>) -> Result<(), Failure> {
+    /// As leader, takes one step in a change of seats.
+    pub async fn make(&self, step: Move) -> Result<(), Failure> {
+        let change = match step {
+            Move::Finish => ChangeMembers::AddVoterIds(BTreeSet::new()),
+            Move::Admit(seat, server) => ChangeMembers::SetNodes([(seat, server)].into()),
+            Move::Voters(voters) => ChangeMembers::ReplaceAllVoters(voters),
+            Move::Dismiss(learners) => ChangeMembers::RemoveNodes(learners),
+        };
         self.raft.change_membership(change, false).await.map(drop).map_err(failure)
     }
 
@@ -242,5 +237,6 @@ impl<M: Machine, T: Transport> Group<M, T> {
     /// Returns once nothing more will be written to the journal.
     pub async fn close(&self) {
         let _ = self.raft.shutdown().await;
+        self.storage.close().await;
     }
 }

@@ -1,20 +1,26 @@
 //! Raft's calls as bytes, on both the calling and the answering side.
 
-use std::io;
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+};
 
+use futures_util::Stream;
 use openraft::{
-    RaftNetworkFactory, RaftNetworkV2, Snapshot,
+    RaftMetrics, RaftNetworkFactory, RaftNetworkV2, Snapshot,
+    async_runtime::WatchReceiver,
+    base::{BoxFuture, BoxStream},
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
-    network::RPCOption,
+    network::{RPCOption, stream_append_sequential},
     raft::{
         AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
         TransferLeaderResponse, VoteRequest, VoteResponse,
     },
-    type_config::alias::{LogIdOf, SnapshotOf, VoteOf},
+    type_config::alias::{LogIdOf, SnapshotOf, VoteOf, WatchReceiverOf},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Encoded, Failure, Group, Machine, Seat, Server, Types, encode, failure, storage::Image};
+use super::{Encoded, Failure, Group, Machine, Seat, Server, Types, encode, failure, pacing, storage::Image};
 use crate::failover::AuthorityId;
 
 /// How a group's servers reach each other.
@@ -76,15 +82,20 @@ impl<M: Machine, T: Transport> Group<M, T> {
     }
 }
 
+/// There are none until Raft has started, which needs the network.
+type Metrics = Arc<OnceLock<WatchReceiverOf<Types, RaftMetrics<Types>>>>;
+
 #[derive(Clone)]
 pub struct Network<T> {
     pub authority: AuthorityId,
     pub transport: T,
+    pub metrics: Metrics,
 }
 
 impl<T: Transport> Network<T> {
     pub fn connect(&self, seat: Seat, server: &Server) -> Caller<T::Channel> {
-        Caller { authority: self.authority, seat, channel: self.transport.channel(seat, server) }
+        let channel = self.transport.channel(seat, server);
+        Caller { authority: self.authority, seat, channel, metrics: self.metrics.clone() }
     }
 }
 
@@ -100,6 +111,7 @@ pub struct Caller<C> {
     authority: AuthorityId,
     seat: Seat,
     channel: C,
+    metrics: Metrics,
 }
 
 impl<C: Channel> Caller<C> {
@@ -128,6 +140,19 @@ impl<C: Channel> RaftNetworkV2<Types> for Caller<C> {
             Appended::Conflict(log_id) => Err(AppendError::Conflict { log_id, hint: None }),
             Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
         })
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        calls: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, Rpc<BoxStream<'s, Rpc<AppendResult<Types>>>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let (seat, metrics) = (self.seat, self.metrics.clone());
+        let is_spare = move || metrics.get().is_some_and(|it| pacing::is_spare(seat, &it.borrow_watched()));
+        stream_append_sequential(self, Box::pin(pacing::paced(calls, is_spare)), option)
     }
 
     async fn vote(&mut self, call: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {

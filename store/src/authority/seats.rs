@@ -6,9 +6,13 @@ use super::{Seat, Seating, Server};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Move {
+    /// Ends a change of voters that an earlier leader left half done.
     Finish,
+    /// Adds a learner, or records that a seat's server has moved.
     Admit(Seat, Server),
+    /// Makes these the voters. The other voters leave the group.
     Voters(BTreeSet<Seat>),
+    /// Drops learners.
     Dismiss(BTreeSet<Seat>),
 }
 

@@ -1,6 +1,17 @@
 //! A server's seat, vote, log and snapshot: all in memory, and all in one journal.
+//!
+//! A change is made in memory at once and reaches the journal in its order, on another thread. Raft is told of it only
+//! after the sync, but does not stand still meanwhile: a leader's sync runs beside its followers'.
 
-use std::{collections::BTreeMap, fmt::Debug, io, ops::RangeBounds, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt::Debug,
+    io, mem,
+    ops::{Bound, RangeBounds},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use openraft::{
     LogState, RaftLogReader,
@@ -9,13 +20,16 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
+use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{Seat, Types, encode};
 use crate::{
     failover::RunId,
     journal::{Format, Journal},
 };
+
+/// What is committed is written with the next note, or after so long. If it is lost, the leader tells it again.
+const COMMITTED_DELAY: Duration = Duration::from_millis(50);
 
 /// A snapshot, and the machine that it encodes.
 pub type Image = (SnapshotMetaOf<Types>, Vec<u8>);
@@ -32,6 +46,16 @@ enum Note {
     Snapshot(Image),
 }
 
+/// What the journal needs, beside the notes that it lacks.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    #[default]
+    Nothing,
+    Sync,
+    /// To free the space of purged entries.
+    Rewrite,
+}
+
 #[derive(Default)]
 struct Contents {
     seat: Option<Seat>,
@@ -40,9 +64,32 @@ struct Contents {
     purged: Option<LogIdOf<Types>>,
     entries: BTreeMap<u64, EntryOf<Types>>,
     snapshot: Option<Image>,
+    /// The notes that the journal lacks, encoded.
+    unwritten: Vec<Vec<u8>>,
+    need: Need,
+    /// Whether a write is planned for [`COMMITTED_DELAY`].
+    is_write_planned: bool,
 }
 
 impl Contents {
+    fn change(&mut self, note: Note) {
+        self.unwritten.push(encode(&note));
+        self.need = self.need.max(match note {
+            Note::Committed(_) => Need::Nothing,
+            Note::Purge(_) => Need::Rewrite,
+            _ => Need::Sync,
+        });
+        self.take(note);
+    }
+
+    /// The frames to write: for a rewrite, all that there are.
+    fn take_unwritten(&mut self) -> (Vec<Vec<u8>>, Need) {
+        match (mem::take(&mut self.unwritten), mem::take(&mut self.need)) {
+            (_, Need::Rewrite) => (self.notes().map(|note| encode(&note)).collect(), Need::Rewrite),
+            unwritten => unwritten,
+        }
+    }
+
     fn take(&mut self, note: Note) {
         match note {
             Note::Seat(seat) => self.seat = Some(seat),
@@ -82,7 +129,8 @@ impl Contents {
 #[derive(Clone)]
 pub struct Storage {
     seat: Seat,
-    journal: Arc<Mutex<Journal>>,
+    /// Once it has failed or is closed, why it takes no more.
+    journal: Arc<Mutex<Result<Journal, String>>>,
     contents: Arc<Mutex<Contents>>,
 }
 
@@ -97,11 +145,13 @@ impl Storage {
                 }
                 Ok(())
             });
-            let (journal, known) = (Arc::new(Mutex::new(journal.map_err(io::Error::other)?)), contents.seat);
+            let (journal, known) =
+                (Arc::new(Mutex::new(Ok(journal.map_err(io::Error::other)?))), contents.seat);
             let seat = known.unwrap_or_else(|| RunId::random().0);
             let storage = Self { seat, journal, contents: Arc::new(Mutex::new(contents)) };
             if known.is_none() {
-                storage.write_now(Note::Seat(seat))?;
+                storage.contents.lock().change(Note::Seat(seat));
+                storage.flush()?;
             }
             Ok(storage)
         };
@@ -120,29 +170,43 @@ impl Storage {
         self.write(Note::Snapshot(image)).await
     }
 
-    async fn write(&self, note: Note) -> io::Result<()> {
+    /// Writes what is left, and then nothing more.
+    pub async fn close(&self) {
         let storage = self.clone();
-        spawn_blocking(move || storage.write_now(note)).await?
+        let close = move || {
+            let _ = storage.flush();
+            *storage.journal.lock() = Err("the journal is closed".into());
+        };
+        let _ = spawn_blocking(close).await;
     }
 
-    fn write_now(&self, note: Note) -> io::Result<()> {
-        let (mut journal, frees_space) = (self.journal.lock(), matches!(note, Note::Purge(_)));
-        journal.append(&encode(&note))?;
-        // The leader tells again what is committed.
-        if !matches!(note, Note::Committed(_)) {
-            journal.sync()?;
-            journal.seal()?;
-        }
-        self.contents.lock().take(note);
-        if frees_space {
-            let mut notes = self.contents.lock().notes();
-            journal.begin_rewrite()?;
-            notes.try_for_each(|note| journal.append_to_rewrite(&encode(&note)))?;
-            journal.finish_rewrite()?;
-            journal.seal()?;
-        }
-        Ok(())
+    async fn write(&self, note: Note) -> io::Result<()> {
+        self.contents.lock().change(note);
+        let storage = self.clone();
+        spawn_blocking(move || storage.flush()).await?
     }
+
+    /// Blocks until the journal has every change so far.
+    fn flush(&self) -> io::Result<()> {
+        let mut state = self.journal.lock();
+        let (frames, need) = self.contents.lock().take_unwritten();
+        let journal = state.as_mut().map_err(|cause| io::Error::other(cause.clone()))?;
+        write_frames(journal, &frames, need).inspect_err(|cause| *state = Err(cause.to_string()))
+    }
+}
+
+fn write_frames(journal: &mut Journal, frames: &[Vec<u8>], need: Need) -> io::Result<()> {
+    if need == Need::Rewrite {
+        journal.begin_rewrite()?;
+        frames.iter().try_for_each(|frame| journal.append_to_rewrite(frame))?;
+        journal.finish_rewrite()?;
+    } else {
+        frames.iter().try_for_each(|frame| journal.append(frame))?;
+    }
+    if need == Need::Sync {
+        journal.sync()?;
+    }
+    journal.seal()
 }
 
 impl RaftLogReader<Types> for Storage {
@@ -151,7 +215,9 @@ impl RaftLogReader<Types> for Storage {
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
         let contents = self.contents.lock();
-        Ok(contents.entries.values().filter(|entry| range.contains(&entry.log_id.index)).cloned().collect())
+        // `BTreeMap::range` panics on a range that runs backwards, so it is given only the start.
+        let from = contents.entries.range((range.start_bound(), Bound::Unbounded));
+        Ok(from.take_while(|(index, _)| range.contains(*index)).map(|(_, entry)| entry.clone()).collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
@@ -177,7 +243,18 @@ impl RaftLogStorage<Types> for Storage {
     }
 
     async fn save_committed(&mut self, committed: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.write(Note::Committed(committed)).await
+        let mut contents = self.contents.lock();
+        contents.change(Note::Committed(committed));
+        if !mem::replace(&mut contents.is_write_planned, true) {
+            let storage = self.clone();
+            tokio::spawn(async move {
+                sleep(COMMITTED_DELAY).await;
+                storage.contents.lock().is_write_planned = false;
+                // A failure stays, and the next write reports it.
+                spawn_blocking(move || storage.flush());
+            });
+        }
+        Ok(())
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
@@ -188,8 +265,9 @@ impl RaftLogStorage<Types> for Storage {
     where
         I: IntoIterator<Item = EntryOf<Types>, IntoIter: Send> + Send,
     {
-        self.write(Note::Entries(entries.into_iter().collect())).await?;
-        flushed.io_completed(Ok(()));
+        self.contents.lock().change(Note::Entries(entries.into_iter().collect()));
+        let storage = self.clone();
+        spawn_blocking(move || flushed.io_completed(storage.flush()));
         Ok(())
     }
 

@@ -61,7 +61,7 @@ impl Channel for (Wires, u16) {
 
 impl Wires {
     async fn start(&self, port: u16, path: &Path) -> Member {
-        let group = Group::open(path, AuthorityId(1), Duration::from_millis(50), self.clone()).await;
+        let group = Group::open(path, AuthorityId(1), Duration::from_millis(800), self.clone()).await;
         let group = Arc::new(group.unwrap());
         self.0.lock().insert(port, group.clone());
         group
@@ -87,12 +87,45 @@ async fn a_compacted_log_survives_a_restart_and_reaches_a_newcomer() {
     assert_eq!((again.seat, again.state().borrow().0), (first.seat, 300));
     let second = wires.start(2, &dir.path().join("2")).await;
     let join = async {
-        while again.admit(second.seat, server(2)).await.is_err() {
+        while again.make(Move::Admit(second.seat, server(2))).await.is_err() {
             sleep(Duration::from_millis(10)).await;
         }
         second.state().wait_for(|sum| sum.0 == 300).await.unwrap();
     };
     timeout(Duration::from_secs(30), join).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_bare_majority_commits_whichever_followers_fail_and_all_get_everything() {
+    let (dir, wires) = (TempDir::new().unwrap(), Wires::default());
+    let mut members = Vec::new();
+    for port in 0..5 {
+        members.push(wires.start(port, &dir.path().join(port.to_string())).await);
+    }
+    let seats: BTreeMap<_, _> = members.iter().zip(0..).map(|(it, port)| (it.seat, server(port))).collect();
+    // Nobody else campaigns, however slow the machine is.
+    members[1..].iter().for_each(|member| member.raft.runtime_config().elect(false));
+    let leader = &members[0];
+    let scenario = async {
+        leader.found(server(0)).await.unwrap();
+        while leader.seating().voters.len() < 5 || leader.seating().is_changing {
+            if let Some(step) = next_move(&leader.seating(), &seats, &BTreeSet::new()) {
+                let _ = leader.make(step).await;
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+        for (failed, sum) in [[1, 2], [3, 4], [1, 3], [2, 4]].into_iter().zip(1..) {
+            let failed = failed.map(|port| wires.0.lock().remove_entry(&port).unwrap());
+            while leader.propose(&1).await.is_err() {
+                sleep(Duration::from_millis(10)).await;
+            }
+            wires.0.lock().extend(failed);
+            for member in &members {
+                assert_eq!(member.state().wait_for(|it| it.0 >= sum).await.unwrap().0, sum);
+            }
+        }
+    };
+    timeout(Duration::from_secs(30), scenario).await.unwrap();
 }
 
 #[tokio::test]

@@ -20,9 +20,9 @@ pub fn primaries(text: &str, asked: &Address) -> Vec<Listed> {
         let slot = |text: &str| Slot::new(text.parse::<u16>().ok()?);
         let range = |text: &&str| {
             let (first, last) = text.split_once('-').unwrap_or((text, text));
-            Some(slot(first)?.through(slot(last)?))
+            slot(first).zip(slot(last))
         };
-        let slots: Slots = fields.get(8..)?.iter().filter_map(range).flatten().collect();
+        let slots: Slots = fields.get(8..)?.iter().filter_map(range).collect();
         let address = Address::parse(fields[1].split('@').next()?, &asked.host)?;
         let is_idle = slots.is_empty() && ["fail", "fail?", "noaddr", "handshake"].into_iter().any(has);
         (has("master") && !is_idle).then_some(Listed { address, slots })

@@ -49,7 +49,7 @@ impl Slots {
         });
     }
 
-    pub(super) fn remove(&mut self, gone: &Self) {
+    pub(crate) fn remove(&mut self, gone: &Self) {
         for &(from, to) in &gone.0 {
             let hit = self.0.partition_point(|(_, last)| *last < from)
                 ..self.0.partition_point(|(first, _)| *first <= to);
@@ -63,10 +63,17 @@ impl Slots {
     }
 }
 
+/// From ranges, each with its first slot and its last. One that runs backwards is empty.
+impl FromIterator<(Slot, Slot)> for Slots {
+    fn from_iter<I: IntoIterator<Item = (Slot, Slot)>>(ranges: I) -> Self {
+        let mut all = Self::default();
+        all.add(&Self(ranges.into_iter().filter(|(first, last)| first <= last).collect()));
+        all
+    }
+}
+
 impl FromIterator<Slot> for Slots {
     fn from_iter<I: IntoIterator<Item = Slot>>(slots: I) -> Self {
-        let mut all = Self::default();
-        all.add(&Self(slots.into_iter().map(|slot| (slot, slot)).collect()));
-        all
+        slots.into_iter().map(|slot| (slot, slot)).collect()
     }
 }

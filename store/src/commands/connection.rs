@@ -2,9 +2,9 @@
 
 use super::{Command, Outcome, SYNTAX, flags::*, parse, quote, wrong_arity};
 use crate::{
-    access::{Hello, NO_PASSWORD},
+    access::{Hello, greet},
     resp::{Args, Protocol, Replies, parse_integer},
-    server::{Ending, REDIS_VERSION, Server},
+    server::{Ending, Server},
     voter::PROTOCOL_VERSION,
 };
 
@@ -85,9 +85,8 @@ fn voter(server: &mut Server, args: Args<'_>, _: &mut Replies) -> Outcome {
 fn auth(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     let access = &server.config.access;
     match args.len() {
-        2 if access.is_open() => Err(NO_PASSWORD),
-        2 => access.log_in(b"default", &args[1]),
-        3 => access.log_in(&args[1], &args[2]),
+        2 => access.log_in(None, &args[1]),
+        3 => access.log_in(Some(&args[1]), &args[2]),
         _ => Err(SYNTAX),
     }?;
     server.client_mut().authenticated = true;
@@ -109,15 +108,8 @@ fn hello(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
         server.client_mut().name = checked_name(name)?;
     }
     server.client_mut().authenticated |= logs_in;
-    let protocol = protocol.unwrap_or(reply.protocol);
-    reply.protocol = protocol;
-    reply.map(7);
-    ["server", "redis", "version", REDIS_VERSION, "proto"].into_iter().for_each(|word| reply.bulk(word));
-    reply.integer(if protocol == Protocol::Resp3 { 3 } else { 2 });
-    reply.bulk("id");
-    reply.integer(server.client().id);
+    reply.protocol = protocol.unwrap_or(reply.protocol);
     let role = if server.replication.upstream().is_some() { "replica" } else { "master" };
-    ["mode", server.mode(), "role", role, "modules"].into_iter().for_each(|word| reply.bulk(word));
-    reply.array(0);
+    greet(reply, Some(server.client().id), server.mode(), Some(role));
     Ok(())
 }

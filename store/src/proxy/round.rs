@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cluster::Slot,
     failover::Address,
-    resp::{Framer, Replies, parse_integer},
+    resp::{Framer, Protocol, Replies, parse_integer},
 };
 
 const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
@@ -60,6 +60,21 @@ enum Fate {
     Answered,
     Redirected,
     Refused,
+}
+
+/// A part that has been queued.
+struct Sent {
+    part: usize,
+    node: NodeIndex,
+    /// That of its reply in the node's errand.
+    place: usize,
+}
+
+/// Why parts that were sent are still open.
+#[derive(Default)]
+struct Setbacks {
+    is_refused: bool,
+    is_redirected: bool,
 }
 
 #[derive(Default)]
@@ -123,69 +138,80 @@ impl Round {
             ((0..self.parts.len()).collect(), None, false);
         while !open.is_empty() {
             let (sent, mut waiting) = self.queue(shared, &open, deadline.is_some());
-            let (errands, protocol) =
-                (self.errands.iter_mut().zip(&mut self.lines).enumerate(), replies.protocol);
-            join_all(errands.filter(|(_, (errand, _))| errand.has_work()).map(
-                |(node, (errand, line))| async move {
-                    match blocks || shared.is_pinned {
-                        true => line.run(shared, node, protocol, errand).await,
-                        false => pipes::run(shared, node, protocol, errand).await,
-                    }
-                },
-            ))
-            .await;
-            let (count, (mut is_stuck, mut is_redirected)) = (open.len(), (sent.is_empty(), false));
-            let (mut is_behind, mut ran) = (false, Vec::new());
-            for &(index, node, place) in &sent {
-                let fate = self.parts[index].take_reply(
-                    shared,
-                    node,
-                    &self.errands[node],
-                    place,
-                    &mut self.answers,
-                )?;
-                is_stuck |= matches!(fate, Fate::Refused);
-                is_redirected |= matches!(fate, Fate::Redirected);
-                match fate {
-                    Fate::Answered if is_behind => ran.push(index),
-                    Fate::Answered => {}
-                    Fate::Redirected | Fate::Refused => {
-                        is_behind = true;
-                        waiting.push(index);
-                    }
-                }
-            }
-            self.errands.iter_mut().for_each(Errand::clear);
-            self.give_up_overtaken(&mut waiting, &ran);
-            waiting.sort_unstable();
+            self.exchange(shared, blocks, replies.protocol).await;
+            let setbacks = self.take_replies(shared, &sent, &mut waiting)?;
+            let is_no_further = waiting.len() == open.len();
             open = waiting;
             if open.is_empty() {
                 break;
             }
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + shared.patience);
-            if Instant::now() >= deadline && open.len() == count {
-                let error = shared.topology.borrow().down_error();
-                let unsent = self.parts.iter_mut().filter(|part| part.reply.is_empty());
-                unsent.for_each(|part| part.fail(&error, &mut self.answers));
+            if is_no_further && Instant::now() >= deadline {
+                self.give_up_unsent(shared);
                 break;
             }
             // Two nodes may name each other for a moment.
-            if is_stuck || is_hopping && open.len() == count {
+            if sent.is_empty() || setbacks.is_refused || is_hopping && is_no_further {
                 shared.doubt.notify_one();
                 sleep(PAUSE).await;
             }
-            is_hopping = is_redirected;
+            is_hopping = setbacks.is_redirected;
         }
         self.answer(replies)
     }
 
-    /// Gives the parts that are queued, each with its node and the place of its reply, and those that must wait.
-    fn queue(
+    /// Sends each node what is queued for it, and waits for all.
+    async fn exchange(&mut self, shared: &Arc<Shared>, blocks: bool, protocol: Protocol) {
+        let errands = self.errands.iter_mut().zip(&mut self.lines).enumerate();
+        let busy = errands.filter(|(_, (errand, _))| errand.has_work());
+        join_all(busy.map(|(node, (errand, line))| async move {
+            match blocks || shared.is_pinned {
+                true => line.run(shared, node, protocol, errand).await,
+                false => pipes::run(shared, node, protocol, errand).await,
+            }
+        }))
+        .await;
+    }
+
+    /// Adds the parts that are to be sent again to those `waiting`, in their order.
+    fn take_replies(
         &mut self,
         shared: &Shared,
-        open: &[usize],
-        is_retry: bool,
-    ) -> (Vec<(usize, NodeIndex, usize)>, Vec<usize>) {
+        sent: &[Sent],
+        waiting: &mut Vec<usize>,
+    ) -> io::Result<Setbacks> {
+        let (mut setbacks, mut ran) = (Setbacks::default(), Vec::new());
+        for &Sent { part, node, place } in sent {
+            match self.parts[part].take_reply(shared, node, &self.errands[node], place, &mut self.answers)? {
+                Fate::Answered if setbacks.is_refused || setbacks.is_redirected => ran.push(part),
+                Fate::Answered => {}
+                Fate::Redirected => {
+                    setbacks.is_redirected = true;
+                    waiting.push(part);
+                }
+                Fate::Refused => {
+                    setbacks.is_refused = true;
+                    waiting.push(part);
+                }
+            }
+        }
+        self.errands.iter_mut().for_each(Errand::clear);
+        if !ran.is_empty() {
+            self.give_up_overtaken(waiting, &ran);
+        }
+        waiting.sort_unstable();
+        Ok(setbacks)
+    }
+
+    /// The other open parts keep the error that they last got.
+    fn give_up_unsent(&mut self, shared: &Shared) {
+        let error = shared.topology.borrow().down_error();
+        let unsent = self.parts.iter_mut().filter(|part| part.reply.is_empty());
+        unsent.for_each(|part| part.fail(&error, &mut self.answers));
+    }
+
+    /// Gives the parts that are queued, and those that must wait.
+    fn queue(&mut self, shared: &Shared, open: &[usize], is_retry: bool) -> (Vec<Sent>, Vec<usize>) {
         let (topology, mut sent, mut waiting) =
             (shared.topology.borrow(), Vec::with_capacity(open.len()), Vec::new());
         self.errands.resize_with(topology.nodes.len(), Errand::default);
@@ -212,7 +238,8 @@ impl Round {
             if part.asked.take().is_some() {
                 self.errands[node].queue(ASKING);
             }
-            sent.push((index, node, self.errands[node].queue(&self.encoded.bytes()[part.command.clone()])));
+            let place = self.errands[node].queue(&self.encoded.bytes()[part.command.clone()]);
+            sent.push(Sent { part: index, node, place });
         }
         (sent, waiting)
     }

@@ -11,7 +11,7 @@ use tokio::{
 
 use super::{Shared, plan, round::Round, upstream::Line};
 use crate::{
-    access::Hello,
+    access::{Hello, greet},
     commands::{self, Listed, Outcome, Stop, flags::*},
     resp::{Args, OwnedArgs, Parser, Protocol, Replies, parse_integer},
     server::REDIS_VERSION,
@@ -35,6 +35,17 @@ pub struct Session {
     name: Option<Vec<u8>>,
     is_authenticated: bool,
     is_closing: bool,
+}
+
+/// Why a round takes no more commands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    /// The input has no further whole command.
+    Starved,
+    /// Its last command may block.
+    Blocking,
+    /// It is full, or no command may follow its last.
+    Closed,
 }
 
 fn is_local(command: &Listed) -> bool {
@@ -89,7 +100,8 @@ impl Session {
         let ((mut reader, mut writer), mut input, mut parser) =
             (tokio::io::split(stream), BytesMut::new(), Parser::default());
         while !self.is_closing {
-            let (is_starved, blocks) = self.gather(&mut parser, &mut input);
+            let end = self.gather(&mut parser, &mut input);
+            let blocks = end == End::Blocking;
             if let Some((command, args)) = self.unplanned.take() {
                 self.plan_late(command, args.args()).await;
             }
@@ -115,45 +127,42 @@ impl Session {
                     .clamp(1, MOST_PARTS.min(2 * self.most_parts));
             }
             self.replies.clear();
-            if is_starved && input.len() == unread && !self.is_closing {
+            if end == End::Starved && input.len() == unread && !self.is_closing {
                 self.is_closing = !read_more(&mut reader, &mut input, most).await?;
             }
         }
         Ok(())
     }
 
-    /// Fills the round. Says whether the input has run out, and whether the round may block.
-    fn gather(&mut self, parser: &mut Parser, input: &mut BytesMut) -> (bool, bool) {
+    /// Fills the round.
+    fn gather(&mut self, parser: &mut Parser, input: &mut BytesMut) -> End {
         loop {
             match parser.parse(input) {
                 Ok(true) => {}
-                Ok(false) => return (true, false),
+                Ok(false) => return End::Starved,
                 Err(cause) => {
                     let mut reply = Replies::default();
                     reply.error(format!("ERR {cause}"));
                     self.round.add_reply(reply.bytes());
                     self.is_closing = true;
-                    return (false, false);
+                    return End::Closed;
                 }
             }
-            let (mut taken, mut stop) = (0, None);
-            for (args, end) in parser.batch(input) {
-                taken = end;
-                stop = self.take(args);
-                if stop.is_some() {
-                    break;
-                }
-            }
+            let mut taken = 0;
+            let end = parser.batch(input).find_map(|(args, length)| {
+                taken = length;
+                self.take(args)
+            });
             input.advance(taken);
-            if let Some(blocks) = stop {
-                return (false, blocks);
+            if let Some(end) = end {
+                return end;
             }
         }
     }
 
-    /// If the round must end with this command, says whether it may block.
+    /// Says so if the round must end with this command.
     #[inline]
-    fn take(&mut self, args: Args<'_>) -> Option<bool> {
+    fn take(&mut self, args: Args<'_>) -> Option<End> {
         args.get(0)?;
         let mut local = Replies::new(self.replies.protocol);
         let mut blocks = false;
@@ -177,7 +186,7 @@ impl Session {
             self.round.add_reply(local.bytes());
         }
         let is_last = self.is_closing || self.unplanned.is_some() || self.round.len() >= self.most_parts;
-        (blocks || is_last).then_some(blocks)
+        if blocks { Some(End::Blocking) } else { is_last.then_some(End::Closed) }
     }
 
     /// Waits for shards as long as any command waits for its slot's owner.
@@ -201,8 +210,11 @@ impl Session {
         match (command.name, args.len()) {
             ("ping", 1) => reply.status("PONG"),
             ("ping" | "echo", 2) => reply.bulk(&args[1]),
-            ("auth", 2) => self.log_in(b"default", &args[1]).map(|()| reply.ok())?,
-            ("auth", 3) => self.log_in(&args[1], &args[2]).map(|()| reply.ok())?,
+            ("auth", words @ (2 | 3)) => {
+                self.shared.access.log_in((words == 3).then(|| &args[1]), &args[words - 1])?;
+                self.is_authenticated = true;
+                reply.ok();
+            }
             ("hello", _) => self.hello(args, reply)?,
             ("select", _) if parse_integer(&args[1]) != Some(0) => return Err("ERR a cluster has only database 0".into()),
             ("select" | "client|setinfo", _) => reply.ok(),
@@ -226,12 +238,6 @@ impl Session {
         Ok(())
     }
 
-    fn log_in(&mut self, user: &[u8], password: &[u8]) -> Outcome {
-        self.shared.access.log_in(user, password)?;
-        self.is_authenticated = true;
-        Ok(())
-    }
-
     fn hello(&mut self, args: Args<'_>, reply: &mut Replies) -> Outcome {
         let Hello { protocol, name, logs_in } =
             self.shared.access.hello(self.is_authenticated, args.from(1))?;
@@ -242,15 +248,7 @@ impl Session {
             return Err("ERR the proxy changes its protocol only when no command is unanswered".into());
         }
         (self.replies.protocol, reply.protocol) = (protocol, protocol);
-        reply.map(6);
-        for word in
-            ["server", "redis", "version", REDIS_VERSION, "mode", "standalone", "role", "master", "proto"]
-        {
-            reply.bulk(word);
-        }
-        reply.integer(if reply.is_resp3() { 3 } else { 2 });
-        reply.bulk("modules");
-        reply.array(0);
+        greet(reply, None, "standalone", Some("master"));
         Ok(())
     }
 }

@@ -64,7 +64,9 @@ impl Topology {
         self.trouble = None;
         for primary in primaries {
             let node = self.note_primary(&primary.address);
-            primary.slots.iter().for_each(|slot| self.assign(slot, node));
+            for (first, last) in primary.slots.ranges() {
+                self.owners[first.index()..=last.index()].fill(Some(node as u32));
+            }
         }
     }
 

@@ -3,32 +3,21 @@
 use std::{
     io::{self, Write},
     net,
-    time::Duration,
 };
 
 use mio::{Interest, Token, unix::SourceFd};
-use rustix::net::sockopt;
 use slotmap::Key;
 
 use super::{Client, ClientKey, Ending, Peer, ReplyMode, Server};
-use crate::{access::PROTECTED, socket::Socket};
+use crate::{porch, socket::Socket};
 
 impl Server {
     pub(super) fn admit(&mut self, mut stream: Socket) {
         let Ok(peer) = stream.tcp().peer_addr() else { return };
-        let refusal = if self.clients.len() >= self.config.max_clients {
-            Some("ERR max number of clients reached")
-        } else {
-            (!self.config.access.admits(peer.ip())).then_some(PROTECTED)
-        };
-        if let Some(refusal) = refusal {
+        if let Err(refusal) = porch::receive(&self.config, self.clients.len(), stream.tcp(), peer) {
             self.stats.rejected_connections += 1;
-            let _ = stream.write(format!("-{refusal}\r\n").as_bytes());
+            let _ = stream.write(refusal.as_bytes());
             return stream.part();
-        }
-        if self.config.tcp_keepalive > 0 {
-            let _ = sockopt::set_socket_keepalive(stream.tcp(), true);
-            let _ = sockopt::set_tcp_keepidle(stream.tcp(), Duration::from_secs(self.config.tcp_keepalive));
         }
         self.stats.connections += 1;
         if let Err(cause) = self.register(stream, self.config.access.is_open()) {

@@ -3,17 +3,22 @@
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
+    sync::mpsc,
     thread,
     time::Duration,
 };
 
 use foldhash::HashSet;
 
-use super::{ClientKey, Server, acceptor::Message};
+use super::{
+    ClientKey, Server,
+    acceptor::{Intercom, Message},
+};
 use crate::{
     cluster::Slot,
     commands::{Listed, Outcome, flags::*},
     failover::Address,
+    keyspace::Keyspace,
     rdb,
     resp::{Args, Replies},
     socket::{ClientTls, Socket},
@@ -36,6 +41,23 @@ pub struct Trip {
 
 type Connection = BufReader<Socket>;
 
+/// A thread that delivers one parcel after another. It ends when this is dropped.
+#[derive(Clone)]
+struct Courier(mpsc::Sender<Box<Parcel>>);
+
+impl Courier {
+    fn hire(intercom: Intercom) -> io::Result<Self> {
+        let (courier, parcels) = mpsc::channel::<Box<Parcel>>();
+        thread::Builder::new().name("migrate".into()).spawn(move || {
+            for mut parcel in parcels {
+                parcel.failure = parcel.deliver().err();
+                intercom.send(Message::Delivered(parcel));
+            }
+        })?;
+        Ok(Self(courier))
+    }
+}
+
 /// Keys on their way.
 pub struct Parcel {
     client: Option<ClientKey>,
@@ -43,6 +65,10 @@ pub struct Parcel {
     is_marked: bool,
     db: usize,
     trip: Trip,
+    tls: ClientTls,
+    /// The commands that must succeed before the keys are sent.
+    preamble: Vec<Vec<Vec<u8>>>,
+    restores: Replies,
     /// Each key with its dump.
     keys: Vec<(Vec<u8>, Vec<u8>)>,
     /// The server's count of changes when they were dumped.
@@ -51,13 +77,15 @@ pub struct Parcel {
     answers: Vec<Option<String>>,
     failure: Option<io::Error>,
     connection: Option<Connection>,
+    courier: Courier,
 }
 
 #[derive(Default)]
 pub struct Migrations {
     moving: HashSet<(usize, Vec<u8>)>,
-    /// The last connection, since a slot takes many trips.
+    /// The last connection and the last courier, since a slot takes many trips.
     idle: Option<(Address, Connection)>,
+    courier: Option<Courier>,
     /// When the last trip failed, or the first began. It only rises.
     since: u64,
     /// Why a doubtful slot could not be drained, as it was last logged.
@@ -65,15 +93,15 @@ pub struct Migrations {
 }
 
 impl Parcel {
-    fn deliver(&mut self, tls: &ClientTls, preamble: &[Vec<Vec<u8>>], restores: &[u8]) -> io::Result<()> {
+    fn deliver(&mut self) -> io::Result<()> {
         let mut connection = match self.connection.take().filter(|it| it.get_ref().is_quiet()) {
             Some(connection) => connection,
-            None => BufReader::new(Socket::connect(&self.trip.to, tls)?),
+            None => BufReader::new(Socket::connect(&self.trip.to, &self.tls)?),
         };
         connection.get_ref().tcp().set_read_timeout(Some(self.trip.timeout))?;
         connection.get_ref().tcp().set_write_timeout(Some(self.trip.timeout))?;
         // Each is answered first: keys that followed a refused SELECT would land in another database.
-        for words in preamble {
+        for words in &self.preamble {
             let mut command = Replies::default();
             command.bulks(words);
             connection.get_mut().write_all(command.bytes())?;
@@ -82,7 +110,7 @@ impl Parcel {
                 return Ok(());
             }
         }
-        connection.get_mut().write_all(restores)?;
+        connection.get_mut().write_all(self.restores.bytes())?;
         if self.is_marked {
             read_error(&mut connection)?;
         }
@@ -101,6 +129,13 @@ fn read_error(connection: &mut Connection) -> io::Result<Option<String>> {
     match line.trim_end() {
         "+OK" => Ok(None),
         line => Ok(Some(line.strip_prefix('-').ok_or(io::ErrorKind::UnexpectedEof)?.into())),
+    }
+}
+
+/// Deletes a key that is now another server's, on the replicas and in the log too.
+pub(super) fn delete_moved(keys: &mut Keyspace, key: &[u8]) {
+    if keys.delete(key) {
+        keys.effects.record(keys.selected, [b"DEL", key]);
     }
 }
 
@@ -172,24 +207,24 @@ impl Server {
             .take()
             .filter(|(to, _)| *to == trip.to && trip.login.is_empty())
             .map(|(_, it)| it);
-        let (changes, answers, intercom) = (self.keys.effects.changes, Vec::new(), self.intercom.clone());
-        let mut parcel = Box::new(Parcel {
+        let courier = self.migrations.courier.take().map_or_else(|| Courier::hire(self.intercom.clone()), Ok);
+        let courier = courier.map_err(|cause| format!("ERR cannot start a thread: {cause}"))?;
+        let parcel = Box::new(Parcel {
             client,
             is_marked: mark.is_some(),
             db,
             trip,
+            tls: self.config.tls.cluster(),
+            preamble,
+            restores: commands,
             keys,
-            changes,
-            answers,
+            changes: self.keys.effects.changes,
+            answers: Vec::new(),
             failure: None,
             connection,
+            courier: courier.clone(),
         });
-        let tls = self.config.tls.cluster();
-        let sending = thread::Builder::new().name("migrate".into()).spawn(move || {
-            parcel.failure = parcel.deliver(&tls, &preamble, commands.bytes()).err();
-            intercom.send(Message::Delivered(parcel));
-        });
-        sending.map_err(|cause| format!("ERR cannot start a thread: {cause}"))?;
+        courier.0.send(parcel).map_err(|_| "ERR the thread that moves keys has ended")?;
         self.migrations.moving.extend(moving);
         client.into_iter().for_each(|key| self.clients[key].is_awaiting = true);
         Ok(true)
@@ -236,8 +271,8 @@ impl Server {
                 Some(None) if may_delete => self.keys.within(parcel.db, |keys| {
                     let is_same =
                         is_unchanged || keys.peek(key).is_none_or(|entry| rdb::dump(entry) == *dump);
-                    if is_same && keys.delete(key) {
-                        keys.effects.record(parcel.db, [b"DEL", &key[..]]);
+                    if is_same {
+                        delete_moved(keys, key);
                     }
                     is_same
                 }),
@@ -261,6 +296,7 @@ impl Server {
             .take()
             .filter(|_| parcel.trip.login.is_empty())
             .map(|it| (parcel.trip.to.clone(), it));
+        self.migrations.courier = Some(parcel.courier);
         self.wake_postponed();
         match (parcel.client, error) {
             (Some(key), error) => self.answer_late(key, |server, reply| {

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
     path::{Path, PathBuf},
     process::{Child, Command},
 };
@@ -10,7 +10,9 @@ use std::{
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use tempfile::TempDir;
 
-use crate::harness::{Client, eventually};
+use crate::harness::{Client, Reply, encode, eventually};
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_lockd-store");
 
 /// A free port on a loopback address that nothing else uses, so that it stays free.
 pub fn own_address() -> SocketAddr {
@@ -18,26 +20,80 @@ pub fn own_address() -> SocketAddr {
     TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
 }
 
+/// A port of 127.0.0.1. The UDP port of the same number keeps other tests off it while its server is down.
+fn reserve_port() -> UdpSocket {
+    // Below the ephemeral ports, and at the start of a block as `lockd::testing` reserves them.
+    let mut addresses = std::iter::repeat_with(|| (Ipv4Addr::LOCALHOST, 10_000 + 8 * fastrand::u16(..2750)));
+    addresses.find_map(|at| UdpSocket::bind(at).ok().filter(|_| TcpListener::bind(at).is_ok())).unwrap()
+}
+
+/// Dropping it kills the process, and prints its log if the test is failing.
 pub struct Process {
     pub address: SocketAddr,
+    pub program: String,
     /// As on the command line. `""` is an empty word.
     pub arguments: String,
     child: Option<Child>,
     home: TempDir,
+    _reservation: Option<UdpSocket>,
 }
 
 impl Process {
-    /// Does not start it yet.
-    pub fn plan(arguments: &str) -> Self {
+    fn new(address: SocketAddr, arguments: &str, _reservation: Option<UdpSocket>) -> Self {
         let home = TempDir::new().unwrap();
         fs::create_dir(home.path().join("data")).unwrap();
-        Self { address: own_address(), arguments: arguments.into(), child: None, home }
+        Self {
+            address,
+            program: PROGRAM.into(),
+            arguments: arguments.into(),
+            child: None,
+            home,
+            _reservation,
+        }
+    }
+
+    /// One with a host of its own. Does not start it yet.
+    pub fn plan(arguments: &str) -> Self {
+        Self::new(own_address(), arguments, None)
+    }
+
+    /// One on 127.0.0.1, with a configuration file. Does not start it yet.
+    pub fn plan_with_file(is_sentinel: bool, directives: &str) -> Self {
+        let (reservation, arguments) = (reserve_port(), if is_sentinel { "--sentinel" } else { "" });
+        let process = Self::new(reservation.local_addr().unwrap(), arguments, Some(reservation));
+        process.configure(directives);
+        process
     }
 
     pub fn start(arguments: &str) -> Self {
-        let mut process = Self::plan(arguments);
-        process.restart();
-        process
+        Self::plan(arguments).started()
+    }
+
+    pub fn node(directives: &str) -> Self {
+        Self::plan_with_file(false, directives).started()
+    }
+
+    pub fn sentinel(directives: &str) -> Self {
+        Self::plan_with_file(true, directives).started()
+    }
+
+    pub fn started(mut self) -> Self {
+        self.restart();
+        self
+    }
+
+    /// Writes its file, which takes effect at the next start.
+    pub fn configure(&self, directives: &str) {
+        let own = format!("bind {}\nport {}\ndir {:?}", self.address.ip(), self.port(), self.dir());
+        fs::write(self.file(), format!("{directives}\n{own}\n")).unwrap();
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.home.path().join("conf")
+    }
+
+    pub fn port(&self) -> u16 {
+        self.address.port()
     }
 
     pub fn dir(&self) -> PathBuf {
@@ -46,7 +102,11 @@ impl Process {
 
     /// What its last run has printed.
     pub fn log(&self) -> String {
-        fs::read_to_string(self.home.path().join("log")).unwrap()
+        fs::read_to_string(self.home.path().join("log")).unwrap_or_default()
+    }
+
+    pub fn logs(&self, text: &str) {
+        eventually(&format!("{} logs {text:?}", self.address), || self.log().contains(text));
     }
 
     /// The address as `REPLICAOF` takes it.
@@ -57,16 +117,21 @@ impl Process {
     /// Kills it if it runs, starts it, and says whether it has become ready instead of ending.
     pub fn try_restart(&mut self) -> bool {
         self.kill();
-        let (host, port) = (self.address.ip().to_string(), self.address.port().to_string());
-        let mut command = Command::new("sh");
+        let (host, port) = (self.address.ip().to_string(), self.port().to_string());
+        let (mut command, has_file) = (Command::new("sh"), self.file().exists());
         // With the signal ignored, a write past the limit on file size fails as on a full disk.
-        command.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_lockd-store")]);
+        command.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh", &self.program]);
+        command.args(has_file.then(|| self.file()));
         command.args(self.arguments.split_whitespace().map(|word| word.trim_matches('"')));
-        command
-            .args(["--bind", &host, "--replica-announce-ip", &host, "--port", &port])
-            .current_dir(self.dir());
-        let mut child = command.stderr(File::create(self.home.path().join("log")).unwrap()).spawn().unwrap();
-        let is_ready = || self.log().contains("Ready to accept");
+        if !has_file {
+            command.args(["--bind", &host, "--replica-announce-ip", &host, "--port", &port]);
+        }
+        let log = File::create(self.home.path().join("log")).unwrap();
+        command.current_dir(self.dir()).stdout(log.try_clone().unwrap()).stderr(log);
+        let mut child = command.spawn().unwrap();
+        // The second is what Redis's own sentinel says.
+        let is_ready =
+            || ["Ready to accept", "Sentinel ID is"].iter().any(|words| self.log().contains(words));
         eventually("it is ready or has ended", || is_ready() || child.try_wait().unwrap().is_some());
         let is_ready = is_ready();
         self.child = Some(child);
@@ -79,6 +144,23 @@ impl Process {
 
     pub fn client(&self) -> Client {
         Client::connect(self.address).unwrap()
+    }
+
+    pub fn run(&self, command: &str) -> Reply {
+        self.client().run(command)
+    }
+
+    /// As [`Self::run`], where the server may be down or hang up.
+    pub fn ask(&self, command: &str) -> Option<Reply> {
+        let mut client = Client::connect(self.address).ok()?;
+        client.write(&encode(command.split(' '))).ok()?;
+        client.try_read().ok()
+    }
+
+    /// Waits until `command` is answered with `expected`.
+    pub fn comes_to(&self, command: &str, expected: &str) {
+        let what = format!("{} answers {command} with {expected}", self.address);
+        eventually(&what, || self.ask(command).is_some_and(|reply| reply == expected));
     }
 
     fn pid(&self) -> Pid {
@@ -96,6 +178,13 @@ impl Process {
         }
     }
 
+    /// Kills it, and deletes its data.
+    pub fn wipe(&mut self) {
+        self.kill();
+        fs::remove_dir_all(self.dir()).unwrap();
+        fs::create_dir(self.dir()).unwrap();
+    }
+
     pub fn stop(&mut self) {
         self.signal(Signal::TERM);
         assert!(self.child.take().unwrap().wait().unwrap().success());
@@ -111,11 +200,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
-            eprintln!(
-                "--- {}\n{}",
-                self.address,
-                fs::read_to_string(self.home.path().join("log")).unwrap_or_default()
-            );
+            eprintln!("--- {}\n{}", self.address, self.log());
         }
     }
 }

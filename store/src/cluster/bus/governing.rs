@@ -12,7 +12,7 @@ use super::{Bus, errands::TRY, wire::Dialer};
 use crate::{
     authority::{self, Failure, Machine, Seat, Seating, Server, next_move},
     cluster::{
-        Edit, Map, Member, NodeId, TICK,
+        Edit, Map, Member, NodeId, SlotState, TICK,
         message::{Answer, Request},
     },
     failover::AuthorityId,
@@ -70,10 +70,8 @@ fn choose(member: &Member, own: Seat, seating: &Seating) -> BTreeMap<Seat, Serve
 
 impl Bus {
     async fn open_group(&self, cluster: AuthorityId) -> Result<Group, Failure> {
-        // A new leader is there before a primary that died with the old one is found down.
-        let heartbeat = (self.state.lock().settings.timeout / 16)
-            .clamp(Duration::from_millis(40), Duration::from_millis(250));
-        Group::open(&self.journal_of(cluster), cluster, heartbeat, self.dialer.clone()).await
+        let down_after = self.state.lock().settings.timeout;
+        Group::open(&self.journal_of(cluster), cluster, down_after, self.dialer.clone()).await
     }
 
     pub(super) async fn close_group(&self) {
@@ -201,15 +199,18 @@ fn unable(cause: &str) -> Answer {
 
 async fn commit(group: &Group, edit: Edit) -> Answer {
     let latest = || group.state().borrow().clone();
-    // What is refused, or changes nothing, needs no sync. Tools repeat the end of each move on every primary.
-    if let Ok(Some(_)) = latest().edited(edit.clone()) {
-        match group.propose(&edit).await {
-            Ok(true) => return Answer::Map(Box::new(latest())),
-            Ok(false) => {}
-            Err(cause) => return unable(&cause.to_string()),
-        }
-    } else if let Err(cause) = group.confirm().await {
-        return unable(&cause.to_string());
+    let edited = group.state().borrow().edited(edit.clone());
+    // What is refused, or changes nothing, needs no sync.
+    let has_held = match (edited, &edit) {
+        (Ok(Some(_)), _) => group.propose(&edit).await,
+        // Tools repeat the end of each move on every primary.
+        (Ok(None), Edit::SetSlot(.., SlotState::Node(_))) => group.confirm_by_lease().await.map(|()| false),
+        _ => group.confirm().await.map(|()| false),
+    };
+    match has_held {
+        Ok(true) => return Answer::Map(Box::new(latest())),
+        Ok(false) => {}
+        Err(cause) => return unable(&cause.to_string()),
     }
     let map = latest();
     match map.edited(edit) {

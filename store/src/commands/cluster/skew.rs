@@ -19,9 +19,14 @@ pub fn countkeysinslot(server: &mut Server, args: Args<'_>, reply: &mut Replies)
 pub fn getkeysinslot(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     let (slot, most) =
         (server.cluster().and(slot(&args[2]))?, parse::at_least(&args[3], 0, "ERR Invalid number of keys")?);
-    // A tool gives the slot away when this is empty, so no deletion that emptied it may still be taken back.
-    server.keys.effects.pending.read_all();
-    reply.bulks(server.keys.db().keys_in(slot).take(most).collect::<Vec<_>>());
+    let keys: Vec<Vec<u8>> = server.keys.db().keys_in(slot).take(most).map(Vec::from).collect();
+    // A short list says that there are no more, on which a tool gives the slot away. So no deletion may still be taken back.
+    if keys.len() < most {
+        server.keys.effects.pending.read_all();
+    }
+    // A full one waits only for writes to the keys that it names.
+    keys.iter().for_each(|key| _ = server.keys.peek(key));
+    reply.bulks(keys);
     Ok(())
 }
 

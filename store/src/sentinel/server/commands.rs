@@ -4,10 +4,9 @@ use std::fmt::Write;
 
 use super::{Session, describe};
 use crate::{
-    access::{self, NO_PASSWORD},
+    access,
     clock::Moment,
     sentinel::watch::{CHANNEL, Hello},
-    server::REDIS_VERSION,
 };
 
 /// An error begins with its code.
@@ -47,9 +46,11 @@ impl Session {
             }
             ("ping", []) => self.replies.status("PONG"),
             ("ping", [word]) => self.replies.bulk(word),
-            ("auth", [_]) if context.config.server.access.is_open() => return Err(NO_PASSWORD.into()),
-            ("auth", [password]) => self.log_in(b"default", password).map(|()| self.replies.ok())?,
-            ("auth", [user, password]) => self.log_in(user, password).map(|()| self.replies.ok())?,
+            ("auth", [user @ .., password]) if user.len() <= 1 => {
+                context.config.server.access.log_in(user.first().copied(), password)?;
+                self.is_authenticated = true;
+                self.replies.ok();
+            }
             ("hello", _) => self.hello(args)?,
             ("client", [verb, args @ ..]) => self.client(&keyword(verb), args)?,
             ("sentinel", [verb, args @ ..]) => self.sentinel(&keyword(verb), args).await?,
@@ -91,12 +92,6 @@ impl Session {
         Ok(())
     }
 
-    fn log_in(&mut self, user: &[u8], password: &[u8]) -> Outcome {
-        self.server.registry.context.config.server.access.log_in(user, password)?;
-        self.is_authenticated = true;
-        Ok(())
-    }
-
     fn rename(&mut self, name: &[u8]) -> Outcome {
         if name.len() > 1024 || !name.iter().all(u8::is_ascii_graphic) {
             return Err("ERR Client names cannot contain spaces, newlines or special characters.".into());
@@ -113,15 +108,8 @@ impl Session {
             access.hello(self.is_authenticated, args.iter().copied())?;
         name.map_or(Ok(()), |name| self.rename(name))?;
         self.is_authenticated |= logs_in;
-        let replies = &mut self.replies;
-        replies.protocol = protocol.unwrap_or(replies.protocol);
-        replies.map(6);
-        ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| replies.bulk(word));
-        replies.count(if replies.is_resp3() { 3 } else { 2 });
-        replies.bulk("id");
-        replies.count(self.id as usize);
-        ["mode", "sentinel", "modules"].iter().for_each(|word| replies.bulk(word));
-        replies.array(0);
+        self.replies.protocol = protocol.unwrap_or(self.replies.protocol);
+        access::greet(&mut self.replies, Some(self.id as i64), "sentinel", None);
         Ok(())
     }
 

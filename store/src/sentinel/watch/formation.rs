@@ -162,11 +162,9 @@ impl Watch {
             let view = self.view.lock();
             (view.judge.rules.down_after, view.directions.clone())
         };
-        // A new leader is there before a primary that died with the old one is found down.
-        let heartbeat = (down_after / 16).clamp(Duration::from_millis(40), Duration::from_millis(250));
         let (login, tls) = (self.context.config.login.clone(), self.context.config.server.tls.replication());
         let wires = Wires { name: self.name.clone(), login, tls, directions };
-        Group::open(&self.context.journal_of(authority), authority, heartbeat, wires).await
+        Group::open(&self.context.journal_of(authority), authority, down_after, wires).await
     }
 
     /// Leaves a journal in which `order` is committed.

@@ -8,10 +8,10 @@ use std::{
 };
 
 use self::routing::Routes;
-use super::{ClientKey, Server, Topic, acceptor::Message};
+use super::{ClientKey, Server, Topic, acceptor::Message, migrating::delete_moved};
 use crate::{
     cluster::{
-        Shard, ShardId, Slot,
+        Shard, ShardId, Slot, Slots,
         bus::{Call, Done, Door, Errand, News, View},
     },
     commands::{Outcome, Stop},
@@ -31,6 +31,8 @@ pub struct Cluster {
     pub(super) doubtful: BTreeSet<Slot>,
     /// Slots that are being given away, each with the client whose errand that is. They take no commands meanwhile.
     closed: Vec<(ClientKey, Slot)>,
+    /// The ceded slots whose keys this node has dropped since it became the primary.
+    dropped: Slots,
     /// The highest mark under which each shard has sent keys.
     trips: BTreeMap<ShardId, [u64; 2]>,
     door: Door,
@@ -48,6 +50,7 @@ impl Cluster {
             operations,
             doubtful: BTreeSet::new(),
             closed: Vec::new(),
+            dropped: Slots::default(),
             trips: BTreeMap::new(),
             door,
         }
@@ -88,31 +91,29 @@ impl Server {
         }
         cluster.view = view;
         self.follow_map();
+        self.drop_ceded_keys();
         if is_new {
-            self.drop_ceded_keys();
             self.redirect_waiters();
         }
     }
 
-    /// They would come back with their slot, stale.
+    /// They would come back with their slot, stale. A node may get its role later than the map that gives it, and
+    /// its predecessor may not have dropped them.
     fn drop_ceded_keys(&mut self) {
-        let shard = self.cluster.as_ref().and_then(|cluster| cluster.shard()).filter(|_| self.is_primary());
-        let has_keys = |slot: &Slot| self.keys.db().tenants(*slot).is_some_and(|it| it.len() > 0);
-        let slots: Vec<_> = shard.iter().flat_map(|shard| shard.ceded.iter()).filter(has_keys).collect();
-        if slots.is_empty() {
-            return;
-        }
-        self.keys.effects.wanted = self.has_followers();
-        for slot in slots {
+        let is_primary = self.is_primary();
+        let Some(cluster) = &mut self.cluster else { return };
+        let mut ceded = cluster.shard().filter(|_| is_primary).map(|it| it.ceded.clone()).unwrap_or_default();
+        let dropped = std::mem::replace(&mut cluster.dropped, ceded.clone());
+        ceded.remove(&dropped);
+        for slot in ceded.iter() {
             let names: Vec<Vec<u8>> = self.keys.db().keys_in(slot).map(Vec::from).collect();
-            tracing::warn!(%slot, keys = names.len(), "another shard has taken a slot, so its keys here are deleted");
-            for name in names {
-                if self.keys.delete(&name) {
-                    self.keys.effects.record(0, [b"DEL", &name[..]]);
-                }
+            if !names.is_empty() {
+                tracing::warn!(%slot, keys = names.len(), "another shard has taken a slot, so its keys here are deleted");
+                self.keys.effects.wanted = self.has_followers();
+                names.iter().for_each(|name| delete_moved(&mut self.keys, name));
+                self.pass_on_events();
             }
         }
-        self.pass_on_events();
     }
 
     /// Until the running client's errand ends. One within a transaction holds up all commands by itself.
@@ -141,8 +142,9 @@ impl Server {
             self.config.replication.announce_host.clone_from(&own.address.host);
             self.config.replication.announce_port = own.address.port;
         }
+        let is_news = order.as_ref() != self.replication.standing.order();
         let followed = match (order, self.replication.standing.order()) {
-            (Some(new), Some(old)) if new == *old => Ok(()),
+            _ if !is_news => Ok(()),
             (Some(new), Some(old)) if new.authority != old.authority => {
                 self.leave_authority().and_then(|()| self.obey(new))
             }
@@ -164,7 +166,9 @@ impl Server {
                 _ => BTreeSet::new(),
             };
         }
-        self.report_to_bus();
+        if is_news {
+            self.report_to_bus();
+        }
     }
 
     /// After `CLUSTER RESET`. A replica's keys were never its own.

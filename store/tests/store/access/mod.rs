@@ -14,7 +14,7 @@ use lockd_store::{Config, Credentials, Store, Tls};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use crate::{harness::Client, sentinel::process::Server};
+use crate::{harness::Client, process::Process};
 
 pub const SECRET: &str = "never-to-be-shown";
 
@@ -58,18 +58,18 @@ impl Certificates {
         format!("tls-ca-cert-file {ca:?}\ntls-cert-file {chain:?}\ntls-key-file {key:?}\n")
     }
 
-    /// A process whose plain port is for the test to look through, with TLS at [`Server::tls_address`].
-    pub fn server(&self, is_sentinel: bool, directives: &str) -> Server {
-        let server = Server::plan(is_sentinel, "");
+    /// A process whose plain port is for the test to look through, with TLS at [`Process::tls_address`].
+    pub fn server(&self, is_sentinel: bool, directives: &str) -> Process {
+        let server = Process::plan_with_file(is_sentinel, "");
         server.configure(&format!("{}tls-port {}\n{directives}", self.directives(), server.tls_port()));
         server.started()
     }
 }
 
-impl Server {
+impl Process {
     /// The next of its block.
     pub fn tls_port(&self) -> u16 {
-        self.port + 1
+        self.port() + 1
     }
 
     pub fn tls_address(&self) -> SocketAddr {

@@ -57,13 +57,16 @@ fn sentinels_find_each_other_and_fail_over() {
 #[test]
 fn three_embedded_nodes_keep_a_write_through_the_loss_of_their_primary() {
     let certificates = Certificates::new();
-    let (credentials, places) = (certificates.credentials(), [(); 3].map(|()| Server::plan(false, "")));
+    let (credentials, places) =
+        (certificates.credentials(), [(); 3].map(|()| Process::plan_with_file(false, "")));
     let address = |port| Address { host: "127.0.0.1".into(), port };
-    let peers: Vec<_> =
-        places.iter().map(|it| Peer { store: address(it.port), sentinel: address(it.tls_port()) }).collect();
+    let peers: Vec<_> = places
+        .iter()
+        .map(|it| Peer { store: address(it.port()), sentinel: address(it.tls_port()) })
+        .collect();
     let start = |own: usize| {
         let place = &places[own];
-        let mut store = Config::new(place.address(), place.dir());
+        let mut store = Config::new(place.address, place.dir());
         store.secure(&credentials);
         store.join_peers(peers[own].store.clone());
         let mut sentinel = SentinelConfig::embedded(place.tls_address(), place.dir(), peers.clone(), own);
@@ -76,9 +79,9 @@ fn three_embedded_nodes_keep_a_write_through_the_loss_of_their_primary() {
         let fields = sentinel.call(["SENTINEL", "MASTER", EMBEDDED_NAME]);
         [field(&fields, "num-voters"), field(&fields, "num-in-sync")] == ["3", "2"]
     });
-    assert_eq!(logged_in(certificates.client(places[0].address())).run("SET kept 1"), "+OK");
+    assert_eq!(logged_in(certificates.client(places[0].address)).run("SET kept 1"), "+OK");
     drop(nodes.remove(0));
-    let mut others = [1, 2].map(|node| logged_in(certificates.client(places[node].address())));
+    let mut others = [1, 2].map(|node| logged_in(certificates.client(places[node].address)));
     eventually("another leads", || others.iter_mut().any(|other| other.run("INCR kept") == ":2"));
 }
 
@@ -99,7 +102,7 @@ fn a_cluster_forms_and_moves_a_slot_behind_a_proxy() {
     let proxy = certificates.server(false, &directives);
     let (mut client, long) = (certificates.client(proxy.tls_address()), "x".repeat(1 << 20));
     client.run_all(&format!("MSET a 1 b {long} {{b}}2 2"));
-    let replies = pipeline(proxy.address(), 0..10, |_| format!("MGET b {{b}}{long}"));
+    let replies = pipeline(proxy.address, 0..10, |_| format!("MGET b {{b}}{long}"));
     assert!(replies.iter().all(|reply| reply.items()[0].bytes() == long.as_bytes()));
 
     let slot = slot_of("b");

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use lockd_store::voter::{CoordinatorId, CoordinatorWire, EncodedOps, Event, Op, View};
 
 use super::*;
-use crate::{cluster::NODE, harness::Node, process::Process};
+use crate::{cluster::NODE, harness::Node};
 
 /// Gives the error, if the voter does not tell its status.
 async fn coordinate(address: SocketAddr, credentials: &Credentials) -> Result<(), String> {
@@ -72,7 +72,7 @@ async fn a_coordinator_needs_the_secret_and_checks_the_voters_certificate() {
 #[test]
 fn replicas_sentinels_and_the_nodes_of_a_cluster_are_refused_without_it() {
     let guarded = format!("requirepass {SECRET}");
-    let (node, sentinel) = (Server::node(&guarded), Server::sentinel(&guarded));
+    let (node, sentinel) = (Process::node(&guarded), Process::sentinel(&guarded));
     for command in ["SYNC", "PSYNC ? -1", "REPLCONF listening-port 1", "PUBLISH __sentinel__:hello x"] {
         assert!(node.run(command).text().starts_with("NOAUTH"), "{command}");
     }
@@ -88,16 +88,16 @@ fn replicas_sentinels_and_the_nodes_of_a_cluster_are_refused_without_it() {
 async fn it_shows_in_no_log_monitor_or_report() {
     let directives =
         format!("requirepass {SECRET}\nmasterauth {SECRET}\nloglevel debug\nslowlog-log-slower-than 0\n");
-    let primary = Server::node(&directives);
+    let primary = Process::node(&directives);
     let [mut monitor, mut client] = [(); 2].map(|()| logged_in(primary.client()));
     monitor.run_all("MONITOR");
-    let replica = Server::node(&format!("{directives}replicaof 127.0.0.1 {}", primary.port));
+    let replica = Process::node(&format!("{directives}replicaof 127.0.0.1 {}", primary.port()));
     replica.logs("joined the primary");
-    coordinate(primary.address(), &secret(SECRET)).await.unwrap();
+    coordinate(primary.address, &secret(SECRET)).await.unwrap();
     client.run_all(&format!(
         "AUTH default {SECRET}; HELLO 2 AUTH default {SECRET}; CONFIG SET masterauth {SECRET} requirepass {SECRET}; \
          MIGRATE 127.0.0.1 {} none 0 100 AUTH {SECRET}; ECHO last",
-        replica.port
+        replica.port()
     ));
     let mut shown: Vec<_> =
         ["SLOWLOG GET 128", "INFO everything", "CLIENT LIST"].map(|it| client.run(it).to_string()).into();

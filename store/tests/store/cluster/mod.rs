@@ -52,7 +52,7 @@ impl Cluster {
     }
 
     pub fn run(&self, node: usize, command: &str) -> Reply {
-        self.nodes[node].client().run(command)
+        self.nodes[node].run(command)
     }
 
     pub fn info(&self, node: usize, field: &str) -> String {

@@ -1,5 +1,7 @@
 //! Moves that go wrong, or that an operator does in the wrong order.
 
+use std::fs;
+
 use rustix::process::Signal;
 
 use super::*;
@@ -44,6 +46,26 @@ fn a_write_that_races_the_handing_over_of_its_empty_slot_is_kept_or_refused() {
     operator.send(&format!("CLUSTER SETSLOT {slot} NODE {}", cluster.ids[1]));
     let is_written = writer.run("SET b 1") == "+OK";
     assert!(!is_written || operator.read().is_error() && writer.run("GET b") == "1");
+}
+
+#[test]
+fn a_successor_that_takes_its_role_late_drops_the_keys_of_a_slot_that_was_taken() {
+    let (mut cluster, slot) = (Cluster::start(6), slot_of("b"));
+    cluster.nodes[0].client().run_all("SET b stale; SET f kept");
+    // A node that cannot save an order does not obey it.
+    let [orders, aside] = ["orders.journal", "aside"].map(|name| cluster.nodes[3].dir().join(name));
+    fs::rename(&orders, &aside).unwrap();
+    fs::create_dir(&orders).unwrap();
+    cluster.nodes[0].kill();
+    cluster.change(1, &format!("SETSLOT {slot} NODE {}", cluster.ids[1]));
+    eventually("its map has the promotion and the move", || {
+        let nodes = cluster.run(3, "CLUSTER NODES").text();
+        nodes.contains("myself,master") && nodes.contains(&format!(" {slot} "))
+    });
+    fs::remove_dir(&orders).unwrap();
+    fs::rename(&aside, &orders).unwrap();
+    cluster.nodes[3].comes_to("GET f", "kept");
+    assert_eq!(cluster.run(3, "DBSIZE"), ":1");
 }
 
 #[test]

@@ -1,20 +1,18 @@
 //! Sentinel with other people's clients, servers and files.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use lockd_store::sentinel::SentinelConfig;
 
 use super::clients::{here, installed, public};
 use crate::{
     harness::eventually,
-    sentinel::{
-        deployment::{Deployment, field, monitor, replica_of},
-        process::{PROGRAM, Server},
-    },
+    process::{PROGRAM, Process},
+    sentinel::deployment::{Deployment, field, monitor, replica_of},
 };
 
-fn stock(is_sentinel: bool, directives: &str) -> Server {
-    let mut server = Server::plan(is_sentinel, directives);
+fn stock(is_sentinel: bool, directives: &str) -> Process {
+    let mut server = Process::plan_with_file(is_sentinel, directives);
     server.program = std::env::var("REDIS_7_0").unwrap_or_else(|_| "/usr/bin/redis-server".into());
     server.started()
 }
@@ -23,7 +21,7 @@ fn stock(is_sentinel: bool, directives: &str) -> Server {
 fn follows_a_failover(command: &mut Command) {
     let site = Deployment::start(2, "");
     let output =
-        command.args(site.sentinels.iter().map(|sentinel| sentinel.port.to_string())).output().unwrap();
+        command.args(site.sentinels.iter().map(|sentinel| sentinel.port().to_string())).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     assert_eq!(site.nodes[1].run("MGET before after"), "[1, 1]");
 }
@@ -48,27 +46,27 @@ fn the_stock_file_loads() {
 
 #[test]
 fn redis_sentinel_fails_our_nodes_over_and_ours_takes_over_its_files() {
-    let mut primary = Server::node("");
-    let replica = Server::node(&replica_of(primary.port));
-    replica.comes_to_follow(primary.port);
+    let mut primary = Process::node("");
+    let replica = Process::node(&replica_of(primary.port()));
+    replica.comes_to_follow(primary.port());
     assert_eq!(primary.run("SET kept 1"), "+OK");
     replica.comes_to("GET kept", "1");
-    let conf = monitor(primary.port) + "sentinel failover-timeout main 3000";
-    let mut sentinels: Vec<Server> = (0..3).map(|_| stock(true, &conf)).collect();
+    let conf = monitor(primary.port()) + "sentinel failover-timeout main 3000";
+    let mut sentinels: Vec<Process> = (0..3).map(|_| stock(true, &conf)).collect();
     for sentinel in &sentinels {
         sentinel.comes_to_say("num-other-sentinels", 2);
         sentinel.comes_to_say("num-slaves", 1);
     }
     primary.kill();
-    sentinels.iter().for_each(|sentinel| sentinel.comes_to_say("port", replica.port));
+    sentinels.iter().for_each(|sentinel| sentinel.comes_to_say("port", replica.port()));
     replica.comes_to("INCR kept", ":2");
 
     let id = sentinels[0].run("SENTINEL MYID");
-    assert!(sentinels[0].conf().contains("sentinel known-sentinel main"));
-    sentinels.iter_mut().for_each(Server::kill);
+    assert!(fs::read_to_string(sentinels[0].file()).unwrap().contains("sentinel known-sentinel main"));
+    sentinels.iter_mut().for_each(Process::kill);
     for sentinel in &mut sentinels {
         sentinel.program = PROGRAM.into();
-        sentinel.start();
+        sentinel.restart();
     }
     let site = Deployment { nodes: vec![primary.started(), replica], sentinels };
     site.settle();
@@ -79,7 +77,7 @@ fn redis_sentinel_fails_our_nodes_over_and_ours_takes_over_its_files() {
 #[test]
 fn a_stock_replica_is_pointed_at_the_new_primary_and_never_promoted() {
     let mut site = Deployment::start(2, "");
-    let replica = stock(false, &(replica_of(site.nodes[0].port) + "replica-priority 1"));
+    let replica = stock(false, &(replica_of(site.nodes[0].port()) + "replica-priority 1"));
     site.sentinels.iter().for_each(|sentinel| sentinel.comes_to_say("num-slaves", 2));
     site.nodes[0].kill();
     site.nodes[1].comes_to("SET after 1", "+OK");
@@ -89,7 +87,7 @@ fn a_stock_replica_is_pointed_at_the_new_primary_and_never_promoted() {
 #[test]
 fn a_stock_primary_is_watched_and_not_failed_over() {
     let mut primary = stock(false, "");
-    let [one, other] = [(); 2].map(|()| Server::sentinel(&monitor(primary.port)));
+    let [one, other] = [(); 2].map(|()| Process::sentinel(&monitor(primary.port())));
     one.logs("cannot be failed over");
     other.comes_to_say("num-other-sentinels", 1);
     assert!(one.run("SENTINEL FAILOVER main").text().contains("stock Redis"));
@@ -100,7 +98,7 @@ fn a_stock_primary_is_watched_and_not_failed_over() {
 #[test]
 fn a_stock_sentinel_is_listed_and_has_no_vote() {
     let site = Deployment::start(1, "");
-    let foreign = stock(true, &monitor(site.nodes[0].port));
+    let foreign = stock(true, &monitor(site.nodes[0].port()));
     foreign.comes_to_say("num-other-sentinels", 3);
     site.sentinels[0].logs("It has no vote");
     eventually("it is listed", || {
@@ -108,7 +106,7 @@ fn a_stock_sentinel_is_listed_and_has_no_vote() {
         others
             .items()
             .iter()
-            .any(|it| [field(it, "port"), field(it, "voter")] == [&*foreign.port.to_string(), "0"])
+            .any(|it| [field(it, "port"), field(it, "voter")] == [&*foreign.port().to_string(), "0"])
     });
     assert_eq!(site.sentinels[0].says("num-voters"), "3");
 }

@@ -3,12 +3,12 @@
 use std::process::Command;
 
 use super::{Kind, Redis};
-use crate::{access::Certificates, harness::eventually, sentinel::process::Server};
+use crate::{access::Certificates, harness::eventually, process::Process};
 
 #[test]
 fn redis_cli_talks_to_a_store_and_a_sentinel_and_fetches_a_snapshot() {
     let certificates = Certificates::new();
-    let run = |server: &Server, words: &[&str]| {
+    let run = |server: &Process, words: &[&str]| {
         let mut command = Command::new("redis-cli");
         command.current_dir(certificates.path("")).args(["-p", &server.tls_port().to_string(), "--tls"]);
         command.args(["--cacert", "ca.crt", "--cert", "tls.crt", "--key", "tls.key"]).args(words);
@@ -31,11 +31,11 @@ fn a_store_follows_redis_and_redis_follows_a_store() {
         let files: String = files.lines().map(|line| format!("--{line} ")).collect();
         Redis::start_with(Kind::Redis7, &(files + &arguments), None)
     };
-    let place = Server::plan(false, "");
-    let first = redis(format!("--tls-port {} --repl-diskless-sync-delay 0", place.port));
+    let place = Process::plan_with_file(false, "");
+    let first = redis(format!("--tls-port {} --repl-diskless-sync-delay 0", place.port()));
     first.client().run_all("SET before 1");
     let store =
-        certificates.server(false, &format!("tls-replication yes\nreplicaof 127.0.0.1 {}", place.port));
+        certificates.server(false, &format!("tls-replication yes\nreplicaof 127.0.0.1 {}", place.port()));
     let last = redis(format!("--tls-replication yes --replicaof 127.0.0.1 {}", store.tls_port()));
     eventually("the snapshot has come", || last.client().run("GET before") == "1");
     first.client().run_all("SET after 2");

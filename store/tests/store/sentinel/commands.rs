@@ -1,14 +1,12 @@
 //! What one sentinel answers.
 
-use super::{
-    deployment::{field, monitor},
-    process::Server,
-};
+use super::deployment::{field, monitor};
+use crate::process::Process;
 
 #[test]
 fn a_client_can_greet_it_in_either_protocol() {
-    let absent = Server::plan(false, "");
-    let sentinel = Server::sentinel(&monitor(absent.port));
+    let absent = Process::plan_with_file(false, "");
+    let sentinel = Process::sentinel(&monitor(absent.port()));
     let mut client = sentinel.client();
     assert_eq!(client.run("ROLE"), "[sentinel, [main]]");
     assert_eq!(client.run("CLIENT SETINFO lib-name test"), "+OK");
@@ -22,31 +20,31 @@ fn a_client_can_greet_it_in_either_protocol() {
     assert_eq!(client.run("SENTINEL SET main auth-pass secret"), "+OK");
     assert_eq!(
         client.read(),
-        &*format!(">[message, +set, master main 127.0.0.1 {} auth-pass ******]", absent.port)
+        &*format!(">[message, +set, master main 127.0.0.1 {} auth-pass ******]", absent.port())
     );
 
-    let asked = format!("SENTINEL IS-MASTER-DOWN-BY-ADDR 127.0.0.1 {} 0 *", absent.port);
+    let asked = format!("SENTINEL IS-MASTER-DOWN-BY-ADDR 127.0.0.1 {} 0 *", absent.port());
     sentinel.comes_to(&asked, "[:1, *, :0]");
     assert_eq!(sentinel.says("flags"), "master,s_down,disconnected");
 }
 
 #[test]
 fn commands_outlast_a_restart_until_the_file_is_changed() {
-    let absent = Server::plan(false, "");
-    let mut sentinel = Server::sentinel(&monitor(absent.port));
-    let add = format!("SENTINEL MONITOR more 127.0.0.1 {} 1", absent.port);
+    let absent = Process::plan_with_file(false, "");
+    let mut sentinel = Process::sentinel(&monitor(absent.port()));
+    let add = format!("SENTINEL MONITOR more 127.0.0.1 {} 1", absent.port());
     assert_eq!([sentinel.run(&add), sentinel.run(&add)], ["+OK", "-ERR Duplicate master name."]);
     assert_eq!(sentinel.run("SENTINEL SET main quorum 3"), "+OK");
     assert!(sentinel.run("SENTINEL SET main quorum 4 parallel-syncs many").is_error());
-    sentinel.start();
+    sentinel.restart();
     assert_eq!(
         (sentinel.says("quorum"), sentinel.run("ROLE").to_string()),
         ("3".into(), "[sentinel, [main, more]]".into())
     );
 
     assert_eq!(sentinel.run("SENTINEL REMOVE more"), "+OK");
-    sentinel.configure(&(monitor(absent.port) + "sentinel parallel-syncs main 2"));
-    sentinel.start();
+    sentinel.configure(&(monitor(absent.port()) + "sentinel parallel-syncs main 2"));
+    sentinel.restart();
     assert_eq!(
         (sentinel.says("quorum"), sentinel.run("ROLE").to_string()),
         ("2".into(), "[sentinel, [main]]".into())
@@ -55,8 +53,8 @@ fn commands_outlast_a_restart_until_the_file_is_changed() {
 
 #[test]
 fn bad_input_is_refused_by_name() {
-    let absent = Server::plan(false, "");
-    let sentinel = Server::sentinel(&monitor(absent.port));
+    let absent = Process::plan_with_file(false, "");
+    let sentinel = Process::sentinel(&monitor(absent.port()));
     for (command, error) in [
         ("SENTINEL MASTER other", "No such master"),
         ("SENTINEL MONITOR a,b 127.0.0.1 1 1", "no space or comma"),

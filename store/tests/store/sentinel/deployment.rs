@@ -1,7 +1,9 @@
 //! A primary, its replicas and three sentinels, which know it as `main`.
 
-use super::process::Server;
-use crate::harness::{Reply, eventually};
+use crate::{
+    harness::{Reply, eventually},
+    process::Process,
+};
 
 pub fn field(fields: &Reply, name: &str) -> String {
     let pair = fields.items().chunks(2).find(|pair| pair[0] == name);
@@ -16,7 +18,7 @@ pub fn replica_of(port: u16) -> String {
     format!("replicaof 127.0.0.1 {port}\n")
 }
 
-impl Server {
+impl Process {
     /// A field of a sentinel's `SENTINEL MASTER main`.
     pub fn says(&self, name: &str) -> String {
         field(&self.run("SENTINEL MASTER main"), name)
@@ -24,35 +26,35 @@ impl Server {
 
     pub fn comes_to_say(&self, name: &str, value: impl ToString) {
         let value = value.to_string();
-        eventually(&format!("{} says that {name} is {value}", self.port), || self.says(name) == value);
+        eventually(&format!("{} says that {name} is {value}", self.port()), || self.says(name) == value);
     }
 
     pub fn comes_to_follow(&self, port: u16) {
         let role = format!("[slave, 127.0.0.1, :{port}, connected");
         let follows = || self.ask("ROLE").is_some_and(|reply| reply.to_string().starts_with(&role));
-        eventually(&format!("{} follows {port}", self.port), follows);
+        eventually(&format!("{} follows {port}", self.port()), follows);
     }
 }
 
 pub struct Deployment {
-    pub nodes: Vec<Server>,
-    pub sentinels: Vec<Server>,
+    pub nodes: Vec<Process>,
+    pub sentinels: Vec<Process>,
 }
 
 impl Deployment {
     /// Node 0 is primary, and node 1 is preferred as its successor. All are in sync.
     pub fn start(nodes: usize, directives: &str) -> Self {
-        let primary = Server::node(directives);
-        Self::around(primary.port, primary, nodes, directives)
+        let primary = Process::node(directives);
+        Self::around(primary.port(), primary, nodes, directives)
     }
 
     /// As [`Self::start`], where the others reach `primary` at `port`.
-    pub fn around(port: u16, primary: Server, nodes: usize, directives: &str) -> Self {
+    pub fn around(port: u16, primary: Process, nodes: usize, directives: &str) -> Self {
         let replica =
-            |place| Server::node(&format!("{directives}\n{}replica-priority {place}", replica_of(port)));
+            |place| Process::node(&format!("{directives}\n{}replica-priority {place}", replica_of(port)));
         let deployment = Self {
             nodes: [primary].into_iter().chain((1..nodes).map(replica)).collect(),
-            sentinels: (0..3).map(|_| Server::sentinel(&monitor(port))).collect(),
+            sentinels: (0..3).map(|_| Process::sentinel(&monitor(port))).collect(),
         };
         deployment.settle();
         deployment
@@ -94,7 +96,7 @@ impl Deployment {
     /// Waits until every sentinel that runs names this node.
     pub fn comes_to_name(&self, node: usize) {
         for sentinel in self.sentinels.iter().filter(|sentinel| sentinel.ask("PING").is_some()) {
-            let address = format!("[127.0.0.1, {}]", self.nodes[node].port);
+            let address = format!("[127.0.0.1, {}]", self.nodes[node].port());
             sentinel.comes_to("SENTINEL GET-MASTER-ADDR-BY-NAME main", &address);
         }
     }

@@ -5,5 +5,4 @@ mod config;
 pub mod deployment;
 mod failover;
 mod formation;
-pub mod process;
 mod relay;
