@@ -88,10 +88,6 @@ impl Batch {
         Self { parts, reached }
     }
 
-    pub fn whole(namespaces: usize) -> Self {
-        Self::new(namespaces, (0..namespaces).map(Change::Whole))
-    }
-
     pub fn into_changes(self) -> impl Iterator<Item = Change> {
         let parts = self.parts.into_iter().enumerate().flat_map(|(namespace, part)| {
             let keys = part.keys.into_iter().map(move |key| Change::Key(namespace, key));

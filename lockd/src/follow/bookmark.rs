@@ -1,5 +1,7 @@
 //! How far the log has been followed. It is kept in lockd's store, so it is lost only together with the cache.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -15,11 +17,14 @@ pub struct Bookmark {
     pub position: Position,
     /// Digests of the rules that were followed, each with its table's definition.
     pub rules: Vec<String>,
+    /// How many more keys the guard of each namespace has room for.
+    #[serde(default)]
+    pub room: BTreeMap<String, i64>,
 }
 
 impl Bookmark {
     pub fn new(origin: String, position: Position, rules: Vec<String>) -> Self {
-        Self { version: VERSION, origin, position, rules }
+        Self { version: VERSION, origin, position, rules, room: BTreeMap::new() }
     }
 }
 

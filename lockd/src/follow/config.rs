@@ -9,7 +9,10 @@ use anyhow::{Context, Result, ensure};
 use lockd_proto::cache::MAX_LABEL_BYTES;
 use serde::Deserialize;
 
-use super::{rule::Rule, source::Source};
+use super::{
+    rule::{Rule, bare, place_in},
+    source::Source,
+};
 use crate::config::{Address, files};
 
 const AGAIN_AFTER: Duration = Duration::from_secs(1);
@@ -81,15 +84,17 @@ impl Config {
 
         let (mut namespaces, mut rules) = (Vec::<String>::new(), Vec::new());
         for Table { name, namespace, key, tags, guard } in file.table {
-            let namespace = bare("namespace", &namespace, MAX_LABEL_BYTES)?;
-            let place = namespaces.iter().position(|known| known == namespace).unwrap_or_else(|| {
-                namespaces.push(namespace.into());
-                namespaces.len() - 1
-            });
+            let place = place_in(&mut namespaces, bare("namespace", &namespace, MAX_LABEL_BYTES)?.into());
             let rule = Rule::new(bare("name", &name, 256)?, place, key.as_deref(), &tags, guard);
             rules.push(rule.with_context(|| format!("the [[table]] {name:?} is wrong"))?);
         }
         Ok(Self { source, name, again_after, metrics_listen: file.metrics_listen, namespaces, rules })
+    }
+
+    /// The places of the namespaces that have a guard.
+    pub(super) fn guarded(&self) -> impl Iterator<Item = usize> {
+        let has_guard = |place: &usize| self.rules.iter().any(|it| it.has_guard && it.namespace == *place);
+        (0..self.namespaces.len()).filter(has_guard)
     }
 
     /// Followers with other rules must not stand by for this one, which would not do their work.
@@ -108,13 +113,6 @@ impl Config {
 
 fn digest(text: &str) -> String {
     const_hex::encode(&sha1_smol::Sha1::from(text).digest().bytes()[..8])
-}
-
-/// A stray space would quietly name something else.
-pub(super) fn bare<'a>(what: &str, text: &'a str, most: usize) -> Result<&'a str> {
-    ensure!(text == text.trim(), "the {what} {text:?} has a space at one end; remove it");
-    ensure!((1..=most).contains(&text.len()), "a {what} has 1 to {most} bytes, and {text:?} does not");
-    Ok(text)
 }
 
 #[cfg(test)]

@@ -10,7 +10,6 @@ use super::{
     Config,
     batch::Changes,
     rule::{Cell, Rule},
-    session::End,
     source::Source,
 };
 
@@ -40,18 +39,25 @@ pub struct Position {
     pub stamp: u32,
 }
 
+/// Why a new session is to begin at once.
+pub enum End {
+    Redefined,
+    LogIsGone,
+}
+
 /// The database as it is now.
 pub struct Description<T> {
     /// A position means something only under the same origin.
     pub origin: String,
     /// For each rule, a text that changes whenever the table may have changed without a row in the log.
     pub definitions: Vec<String>,
-    pub tables: T,
+    /// One for each rule.
+    pub tables: Vec<T>,
 }
 
 pub trait Database: Sized {
-    /// What it takes to read the followed tables' rows.
-    type Tables;
+    /// What it takes to read the rows of a rule's table.
+    type Table;
     type Log;
 
     async fn connect(source: &Source) -> Result<Self>;
@@ -59,7 +65,7 @@ pub trait Database: Sized {
     /// Finds every fault of the set-up, and disturbs no active follower.
     async fn check(config: &Config) -> Result<()>;
 
-    async fn describe(&mut self, config: &Config) -> Result<Description<Self::Tables>>;
+    async fn describe(&mut self, config: &Config) -> Result<Description<Self::Table>>;
 
     /// The offset that the log has reached.
     async fn end_of_log(&mut self) -> Result<u64>;
@@ -73,18 +79,17 @@ pub trait Database: Sized {
     /// Passes the log on. The database may forget what is before the position in `saved`.
     async fn read(
         log: Self::Log,
-        tables: &Self::Tables,
+        tables: &[Self::Table],
         changes: &Changes<'_>,
         saved: watch::Receiver<Position>,
     ) -> Result<End>;
 
-    async fn count(&mut self, tables: &Self::Tables, rule: usize) -> Result<u64>;
+    async fn count(&mut self, table: &Self::Table) -> Result<u64>;
 
     /// Gives the fields of every row of a rule's table, without keeping them all.
     async fn scan(
         &mut self,
-        tables: &Self::Tables,
-        rule: usize,
+        table: &Self::Table,
         each: impl AsyncFnMut(Vec<Cell>) -> Result<()>,
     ) -> Result<()>;
 }

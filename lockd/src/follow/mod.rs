@@ -25,13 +25,17 @@ use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Result, anyhow};
 use cache_sdk::{Cache, Client, Election};
+use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
+pub use self::{config::Config, database::WrongSetUp, sql::Sql};
 use self::{
-    batch::Batch, database::Database, metrics::Metrics, mysql::MySql, postgres::Postgres, session::End,
+    database::{Database, End},
+    metrics::Metrics,
+    mysql::MySql,
+    postgres::Postgres,
     source::Dialect,
 };
-pub use self::{config::Config, database::WrongSetUp, sql::Sql};
 
 /// How long a dead follower's successor waits.
 const TERM: Duration = Duration::from_secs(3);
@@ -68,7 +72,8 @@ impl Follower {
     async fn follow<D: Database>(&self) -> Result<Infallible> {
         D::check(&self.config).await?;
         tracing::info!(source = %self.config.source, "the set-up is right; waiting to be the active follower");
-        let (election, mut complaint) = (self.client.election(self.config.election()).ttl(TERM), None);
+        let election = self.client.election(self.config.election()).ttl(TERM);
+        let (mut complaint, mut is_cache_safe) = (None, false);
         loop {
             let Err::<Infallible, _>(cause) = async {
                 let leadership = tokio::select! {
@@ -84,12 +89,17 @@ impl Follower {
             .await;
             self.metrics.failures.inc();
             let said = (format!("{cause:#}"), self.metrics.sessions.get());
-            if complaint.as_ref() != Some(&said) {
+            let is_new = complaint.as_ref() != Some(&said);
+            if is_new {
                 tracing::error!("not following: {}", said.0);
-                if let Err(cause) = self.leave_cache(&cause).await {
-                    tracing::error!("the guards and the namespaces are left as they were: {cause}");
-                }
                 complaint = Some(said);
+            }
+            if is_new || !is_cache_safe {
+                let left = self.leave_cache(&cause).await;
+                is_cache_safe = left.is_ok();
+                if is_new && let Err(cause) = left {
+                    tracing::error!("the guards and the namespaces stay as they are for now: {cause}");
+                }
             }
             sleep(RETRY).await;
         }
@@ -97,11 +107,11 @@ impl Follower {
 
     /// Makes the cache as safe as it can be while the log is not read, which may last.
     async fn leave_cache(&self, cause: &anyhow::Error) -> Result<(), cache_sdk::Error> {
-        if cause.is::<WrongSetUp>() {
-            Batch::whole(self.caches.len()).send(&self.caches).await
-        } else {
-            self.remove_guards().await
-        }
+        if cause.is::<WrongSetUp>() { self.invalidate_namespaces().await } else { self.remove_guards().await }
+    }
+
+    async fn invalidate_namespaces(&self) -> Result<(), cache_sdk::Error> {
+        try_join_all(self.caches.iter().map(Cache::invalidate_all)).await.map(drop)
     }
 
     async fn stand_by(&self, election: &Election) -> Infallible {

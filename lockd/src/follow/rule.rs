@@ -3,8 +3,6 @@
 use anyhow::{Context, Result, bail, ensure};
 use lockd_proto::cache::{MAX_KEY_BYTES, MAX_TAG_BYTES};
 
-use super::config::bare;
-
 /// A column as a template uses it.
 #[derive(PartialEq, Eq)]
 pub struct Field {
@@ -26,7 +24,7 @@ enum Piece {
     Field(usize),
 }
 
-pub struct Template(Vec<Piece>);
+struct Template(Vec<Piece>);
 
 pub struct Rule {
     /// As the user wrote it, with or without its schema.
@@ -34,8 +32,8 @@ pub struct Rule {
     /// Its place among the configuration's namespaces.
     pub namespace: usize,
     pub fields: Vec<Field>,
-    pub key: Option<Template>,
-    pub tags: Vec<Template>,
+    key: Option<Template>,
+    tags: Vec<Template>,
     pub has_guard: bool,
     /// All of the above, for telling whether it has changed.
     pub text: String,
@@ -66,6 +64,11 @@ impl Rule {
             exact.or_else(|| columns.clone().position(|name| name.eq_ignore_ascii_case(column)))
         };
         self.fields.iter().map(place).collect()
+    }
+
+    /// Every table with keys in a namespace is scanned for its guard, or its rows would be ruled out.
+    pub fn feeds_guard_of(&self, namespace: usize) -> bool {
+        self.namespace == namespace && self.key.is_some()
     }
 
     /// The key of a row, if it has one that a cache could hold.
@@ -101,10 +104,7 @@ impl Template {
             };
             ensure!(!column.trim().is_empty(), "{whole:?} has braces with no column in them");
             let field = Field { column: column.trim().into(), is_hex };
-            pieces.push(Piece::Field(fields.iter().position(|known| *known == field).unwrap_or_else(|| {
-                fields.push(field);
-                fields.len() - 1
-            })));
+            pieces.push(Piece::Field(place_in(fields, field)));
         }
         pieces.push(Piece::Text(rest.into()));
         Ok(Self(pieces))
@@ -123,6 +123,21 @@ impl Template {
         }
         if (1..=most).contains(&filled.len()) { Cell::Text(filled) } else { Cell::Null }
     }
+}
+
+/// Adds the item unless the list has it.
+pub fn place_in<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|known| *known == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
+}
+
+/// A stray space would quietly name something else.
+pub fn bare<'a>(what: &str, text: &'a str, most: usize) -> Result<&'a str> {
+    ensure!(text == text.trim(), "the {what} {text:?} has a space at one end; remove it");
+    ensure!((1..=most).contains(&text.len()), "a {what} has 1 to {most} bytes, and {text:?} does not");
+    Ok(text)
 }
 
 #[cfg(test)]

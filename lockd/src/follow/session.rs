@@ -1,6 +1,6 @@
 //! One stretch of following: the log is read, its changes are invalidated and later again, and the bookmark moves on.
 
-use std::{cell::Cell, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::{
@@ -12,7 +12,8 @@ use super::{
     Follower,
     batch::{Batch, Change, Changes},
     bookmark::Bookmark,
-    database::{Database, Description, Position, SILENCE_LIMIT},
+    database::{Database, Description, End, Position, SILENCE_LIMIT},
+    guards::Guards,
 };
 
 const MOST_IN_BATCH: usize = 4096;
@@ -24,12 +25,6 @@ const SAVE_EVERY: Duration = Duration::from_millis(500);
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
 const DESCRIBE_EVERY: Duration = Duration::from_secs(2);
 
-/// Why a new session is to begin at once.
-pub enum End {
-    Redefined,
-    LogIsGone,
-}
-
 impl Follower {
     fn digests<T>(&self, description: &Description<T>) -> Vec<String> {
         let rules = self.config.rules.iter().zip(&description.definitions);
@@ -40,8 +35,9 @@ impl Follower {
         let config = &self.config;
         let mut database = D::connect(&config.source).await?;
         let description = database.describe(config).await?;
-        let old = self.read_bookmark().await?.filter(|old| may_resume && old.origin == description.origin);
-        let resumed = match old {
+        let old = self.read_bookmark().await?;
+        let guards = Guards::new(config, old.as_ref());
+        let resumed = match old.filter(|old| may_resume && old.origin == description.origin) {
             Some(old) => {
                 database.resume(config, old.position).await?.map(|log| (log, old.position, old.rules))
             }
@@ -51,7 +47,7 @@ impl Follower {
             Some(resumed) => resumed,
             None => {
                 // A new log may take long to open, and what is cached is in doubt already.
-                Batch::whole(self.caches.len()).send(&self.caches).await?;
+                self.invalidate_namespaces().await?;
                 database.begin(config).await.map(|(log, start)| (log, start, Vec::new()))?
             }
         };
@@ -62,10 +58,7 @@ impl Follower {
         let ((sender, arrivals), (again, repeats)) =
             (mpsc::channel(MOST_IN_BATCH), mpsc::channel(MOST_WAITING));
         let (redefined, done, saved) = (Notify::new(), watch::Sender::new(None), watch::Sender::new(start));
-        let (changes, changed_keys) = (
-            Changes { rules: &config.rules, sender, redefined: &redefined },
-            vec![Cell::new(0); self.caches.len()],
-        );
+        let changes = Changes { rules: &config.rules, sender, redefined: &redefined };
         let unvouched: Vec<_> = bookmark.rules.iter().map(|digest| !vouched_for.contains(digest)).collect();
         let reading = async {
             for (place, rule) in config.rules.iter().enumerate().filter(|(place, _)| unvouched[*place]) {
@@ -83,10 +76,10 @@ impl Follower {
         tokio::select! {
             end = reading => end.context("cannot read the log"),
             end = self.audit(database, &description, &redefined) => end,
-            end = self.invalidate(arrivals, again, &changed_keys) => end,
+            end = self.invalidate(arrivals, again, &guards) => end,
             end = self.invalidate_again(repeats, &done) => end,
-            end = self.save(bookmark, done.subscribe(), &saved) => end,
-            end = self.keep_guards::<D>(&description.tables, &changed_keys) => end,
+            end = self.save(bookmark, &guards, done.subscribe(), &saved) => end,
+            end = self.keep_guards::<D>(&description.tables, &guards) => end,
         }
     }
 
@@ -94,7 +87,7 @@ impl Follower {
         &self,
         mut arrivals: mpsc::Receiver<Change>,
         again: mpsc::Sender<(Instant, Change)>,
-        changed_keys: &[Cell<usize>],
+        guards: &Guards,
     ) -> Result<End> {
         let mut changes = Vec::new();
         loop {
@@ -102,11 +95,7 @@ impl Follower {
             let batch = Batch::new(self.caches.len(), changes.drain(..));
             batch.send(&self.caches).await?;
             self.metrics.note_batch(&batch);
-            batch
-                .parts
-                .iter()
-                .zip(changed_keys)
-                .for_each(|(part, count)| count.update(|it| it + part.keys.len()));
+            guards.note_batch(&batch);
             let due = Instant::now() + self.config.again_after;
             for change in batch.into_changes() {
                 let _ = again.send((due, change)).await;
@@ -148,12 +137,14 @@ impl Follower {
     async fn save(
         &self,
         mut bookmark: Bookmark,
+        guards: &Guards,
         mut done: watch::Receiver<Option<Position>>,
         saved: &watch::Sender<Position>,
     ) -> Result<End> {
         loop {
             done.changed().await?;
             bookmark.position = done.borrow_and_update().unwrap_or(bookmark.position);
+            bookmark.room = guards.room();
             self.write_bookmark(&bookmark).await.context("cannot save the position")?;
             saved.send_replace(bookmark.position);
             sleep(SAVE_EVERY).await;
@@ -164,7 +155,7 @@ impl Follower {
     async fn audit<D: Database>(
         &self,
         mut database: D,
-        known: &Description<D::Tables>,
+        known: &Description<D::Table>,
         redefined: &Notify,
     ) -> Result<End> {
         let mut described_at = Instant::now();

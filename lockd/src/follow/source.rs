@@ -67,9 +67,12 @@ impl Source {
     pub fn unreachable(&self, cause: &dyn fmt::Display) -> anyhow::Error {
         let (cause, server) =
             (format!("{cause:#}"), if self.dialect == Dialect::Postgres { "PostgreSQL" } else { "MySQL" });
-        let advice = match cause.contains("UnknownIssuer") {
-            true => "name its certificate's authority in `ca-file`".into(),
-            false => format!("check that {server} listens there"),
+        let advice = if cause.contains("UnknownIssuer") {
+            "name its certificate's authority in `ca-file`".into()
+        } else if cause.contains("not valid for name") {
+            format!("give {server} a certificate for {}", self.host)
+        } else {
+            format!("check that {server} listens there")
         };
         anyhow::anyhow!("cannot connect to {self}: {cause}; {advice}")
     }

@@ -1,4 +1,4 @@
-//! A real PostgreSQL or MariaDB in a temporary directory, set up to be followed.
+//! A real PostgreSQL, MySQL or MariaDB in a temporary directory, set up to be followed.
 
 use std::{
     env, fs,
@@ -16,12 +16,14 @@ use tempfile::TempDir;
 use super::{Ports, Process, Program, poll_until};
 pub use crate::follow::Sql;
 
-/// Which server. It is looked for on `PATH`, and where Debian puts it.
+/// Which server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
-    /// `postgres` and `initdb`.
+    /// `postgres` and `initdb`, where Debian puts them or on `PATH`.
     Postgres,
-    /// `mariadbd` and `mariadb-install-db`.
+    /// The program that the variable `MYSQLD` names, or else the one that `.ci/run` installs.
+    MySql,
+    /// `mariadbd` and `mariadb-install-db`, where Debian puts them or on `PATH`.
     MariaDb,
 }
 
@@ -36,6 +38,11 @@ pub struct Database {
 
 /// PostgreSQL will not run as root.
 const NOBODY: u32 = 65534;
+/// Not looked for on `PATH`, where MariaDB goes by the same name.
+const MYSQLD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/peers/mysql/bin/mysqld");
+/// It may run as root, opens no other port and starts soon. Its log and its logins keep their defaults.
+const MYSQL_OPTIONS: &str = "--no-defaults --user=root --mysqlx=OFF --performance-schema=OFF \
+    --innodb-redo-log-capacity=8M --innodb-doublewrite=OFF";
 
 impl Database {
     /// Makes a server and starts it.
@@ -45,11 +52,12 @@ impl Database {
         let mut database = Self { engine, process: None, ports: Ports::reserve()?, dir };
         let (program, args) = match engine {
             Engine::Postgres => {
-                ("initdb", "--pgdata=data --username=root --auth=trust --encoding=UTF8 --no-locale --no-sync")
+                ("initdb", "--username=root --auth=trust --encoding=UTF8 --no-locale --no-sync")
             }
+            Engine::MySql => ("mysqld", "--initialize-insecure"),
             Engine::MariaDb => (
                 "mariadb-install-db",
-                "--no-defaults --datadir=./data --auth-root-authentication-method=normal --skip-test-db --skip-name-resolve",
+                "--auth-root-authentication-method=normal --skip-test-db --skip-name-resolve",
             ),
         };
         let made = database.command(program)?.args(args.split(' ')).output()?;
@@ -66,18 +74,26 @@ impl Database {
         Ok(database)
     }
 
+    /// One of the server's programs, which is told where the data is.
     fn command(&self, program: &str) -> Result<Command> {
-        let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-        let debian = versions.map(|version| version.path().join("bin")).chain([PathBuf::from("/usr/sbin")]);
-        let path = env::var_os("PATH").unwrap_or_default();
-        let found =
-            debian.chain(env::split_paths(&path)).map(|dir| dir.join(program)).find(|path| path.is_file());
-        let mut command =
-            Command::new(found.with_context(|| format!("this needs {program}, which is not installed"))?);
+        let mut command = if self.engine == Engine::MySql {
+            let path = env::var_os("MYSQLD").map_or(MYSQLD.into(), PathBuf::from);
+            ensure!(path.is_file(), "this needs MySQL at {}; run .ci/run, or set MYSQLD", path.display());
+            Command::new(path)
+        } else {
+            let mut command = Command::new(installed(program)?);
+            if geteuid().is_root() {
+                command.uid(NOBODY).gid(NOBODY);
+            }
+            command
+        };
+        let datadir = format!("--datadir={}", self.dir.path().join("data").display());
+        match self.engine {
+            Engine::Postgres => command.args(["-D", "data"]),
+            Engine::MySql => command.args(MYSQL_OPTIONS.split(' ')).arg(datadir),
+            Engine::MariaDb => command.arg("--no-defaults").arg(datadir),
+        };
         command.current_dir(&self.dir).env("TMPDIR", self.dir.path());
-        if geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
         Ok(command)
     }
 
@@ -89,20 +105,18 @@ impl Database {
     pub async fn restart(&mut self, options: &[&str]) -> Result<()> {
         self.stop();
         let (program, usual) = match self.engine {
-            Engine::Postgres => {
-                ("postgres", "-D data -h 127.0.0.1 --unix_socket_directories= --wal_level=logical")
+            Engine::Postgres => ("postgres", "-h 127.0.0.1 --unix_socket_directories= --wal_level=logical"),
+            Engine::MySql => {
+                ("mysqld", "--bind-address=127.0.0.1 --socket=socket --character-set-server=utf8mb4")
             }
             Engine::MariaDb => (
                 "mariadbd",
-                "--no-defaults --bind-address=127.0.0.1 --socket=socket --skip-name-resolve --server-id=1 \
+                "--bind-address=127.0.0.1 --socket=socket --skip-name-resolve --server-id=1 \
                  --log-bin=binlog --binlog-format=ROW --character-set-server=utf8mb4",
             ),
         };
         let mut command = self.command(program)?;
         command.args(usual.split(' ')).arg(format!("--port={}", self.ports.address(0).port())).args(options);
-        if self.engine == Engine::MariaDb {
-            command.arg(format!("--datadir={}", self.dir.path().join("data").display()));
-        }
         let url = self.url_of("root", self.first_database());
         let process = self.process.insert(Process::spawn(&mut command, &self.dir.path().join("log"))?);
         Ok(process.ready(async || Sql::connect(&url).await.is_ok()).await?)
@@ -161,6 +175,10 @@ impl Database {
     pub fn numbers(&self, count: usize) -> String {
         match self.engine {
             Engine::Postgres => format!("SELECT seq FROM generate_series(1, {count}) seq"),
+            Engine::MySql => format!(
+                "SELECT seq FROM JSON_TABLE(CONCAT('[', REPEAT('0,', {count} - 1), '0]'), '$[*]' \
+                 COLUMNS (seq FOR ORDINALITY)) list"
+            ),
             Engine::MariaDb => format!("SELECT seq FROM seq_1_to_{count}"),
         }
     }
@@ -169,6 +187,15 @@ impl Database {
     pub async fn connect(&self) -> Result<Sql> {
         Sql::connect(&self.url()).await
     }
+}
+
+fn installed(program: &str) -> Result<PathBuf> {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let debian = versions.map(|version| version.path().join("bin")).chain([PathBuf::from("/usr/sbin")]);
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found =
+        debian.chain(env::split_paths(&path)).map(|dir| dir.join(program)).find(|path| path.is_file());
+    found.with_context(|| format!("this needs {program}, which is not installed"))
 }
 
 impl Drop for Database {

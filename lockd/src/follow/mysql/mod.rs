@@ -9,25 +9,27 @@ mod stream;
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
-use mysql_async::{Conn, OptsBuilder, Row, SslOpts, prelude::Queryable};
+use mysql_async::{Conn, DriverError, OptsBuilder, Row, SslOpts, prelude::Queryable};
 use tokio::{sync::watch, time::timeout};
 
 use self::{setup::Table, stream::Log};
 use super::{
     Config, WrongSetUp,
     batch::Changes,
-    database::{CONNECT_LIMIT, Database, Description, Position, require},
+    database::{CONNECT_LIMIT, Database, Description, End, Position, require},
     rule::Cell,
-    session::End,
     source::Source,
 };
 
-/// A paused follower's scan lets go of its table after `net_write_timeout`.
-const SETTINGS: &str =
-    "SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1, autocommit = 1, net_write_timeout = 10";
+/// A paused follower's scan lets go of its table after `net_write_timeout`. A primary key that MySQL has generated
+/// is in the log, so it must be among a table's columns.
+const SETTINGS: &str = "SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1, autocommit = 1, \
+    net_write_timeout = 10 /*!80030 , show_gipk_in_create_table_and_information_schema = 1 */";
 /// A login, a database, a table or a privilege is refused.
 const DENIED: [u16; 5] = [1044, 1045, 1142, 1227, 1698];
-const WRONG_LOGIN: [u16; 2] = [1045, 1698];
+/// The password is wrong or has expired, or the account is locked.
+const WRONG_LOGIN: [u16; 4] = [1045, 1698, 1862, 3118];
+const TLS_REQUIRED: u16 = 3159;
 const NO_DATABASE: u16 = 1049;
 const BAD_SYNTAX: u16 = 1064;
 const REPLICATION: &str = "REPLICATION SLAVE, REPLICATION CLIENT ON *.*";
@@ -36,6 +38,8 @@ pub struct MySql {
     pub connection: Conn,
     /// The user, as `GRANT` takes it.
     account: String,
+    /// MySQL 8.4 knows it only by its new name, and MariaDB only by its old one.
+    show_status: &'static str,
 }
 
 fn code_of(error: &mysql_async::Error) -> u16 {
@@ -60,12 +64,30 @@ fn lacking(account: &str, privilege: &str, cause: mysql_async::Error) -> anyhow:
     }
 }
 
+/// Why no connection was made.
+fn refused(source: &Source, cause: mysql_async::Error) -> anyhow::Error {
+    let advice = match code_of(&cause) {
+        _ if matches!(cause, mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { .. })) => {
+            "use an account with caching_sha2_password or mysql_native_password".into()
+        }
+        code if WRONG_LOGIN.contains(&code) => "check `source`".into(),
+        code if DENIED.contains(&code) || code == NO_DATABASE => {
+            let (database, user) = (quoted(&source.database), quoted(&source.user));
+            format!("check `source`, or run GRANT SELECT ON {database}.* TO {user};")
+        }
+        TLS_REQUIRED => "add ?sslmode=verify-full to `source`".into(),
+        _ => return source.unreachable(&cause),
+    };
+    WrongSetUp(format!("{cause}; {advice}")).into()
+}
+
 impl MySql {
     /// The base name of the log's files, its end, and the databases that are alone in it or left out of it.
     async fn status(&mut self) -> Result<(String, u64, [String; 2])> {
-        let status = match self.connection.query_first::<Row, _>("SHOW MASTER STATUS").await {
+        let status = match self.connection.query_first::<Row, _>(self.show_status).await {
             Err(cause) if code_of(&cause) == BAD_SYNTAX => {
-                self.connection.query_first("SHOW BINARY LOG STATUS").await
+                self.show_status = "SHOW MASTER STATUS";
+                self.connection.query_first(self.show_status).await
             }
             status => status,
         };
@@ -82,7 +104,7 @@ impl MySql {
 }
 
 impl Database for MySql {
-    type Tables = Vec<Table>;
+    type Table = Table;
     type Log = Log;
 
     async fn connect(source: &Source) -> Result<Self> {
@@ -100,22 +122,12 @@ impl Database for MySql {
             .max_allowed_packet(Some(1 << 30))
             .init(vec![SETTINGS]);
         let connecting = timeout(CONNECT_LIMIT, Conn::new(options)).await;
-        let mut connection = match connecting.map_err(|late| source.unreachable(&late))? {
-            Err(cause) if WRONG_LOGIN.contains(&code_of(&cause)) => {
-                return Err(WrongSetUp(format!("{cause}; check `source`")).into());
-            }
-            Err(cause) if DENIED.contains(&code_of(&cause)) || code_of(&cause) == NO_DATABASE => {
-                let (database, user) = (quoted(&source.database), quoted(&source.user));
-                return Err(WrongSetUp(format!(
-                    "{cause}; check `source`, or run GRANT SELECT ON {database}.* TO {user};"
-                ))
-                .into());
-            }
-            connected => connected.map_err(|cause| source.unreachable(&cause))?,
-        };
+        let mut connection =
+            connecting.map_err(|late| source.unreachable(&late))?.map_err(|cause| refused(source, cause))?;
         let account: String = connection.query_first("SELECT CURRENT_USER()").await?.unwrap_or_default();
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
-        Ok(Self { connection, account: format!("{}@{}", quoted(user), quoted(host)) })
+        let account = format!("{}@{}", quoted(user), quoted(host));
+        Ok(Self { connection, account, show_status: "SHOW BINARY LOG STATUS" })
     }
 
     async fn check(config: &Config) -> Result<()> {
@@ -124,7 +136,7 @@ impl Database for MySql {
         database.begin(config).await.map(drop)
     }
 
-    async fn describe(&mut self, config: &Config) -> Result<Description<Vec<Table>>> {
+    async fn describe(&mut self, config: &Config) -> Result<Description<Table>> {
         setup::describe(self, config).await
     }
 
@@ -150,40 +162,31 @@ impl Database for MySql {
 
     async fn read(
         log: Log,
-        tables: &Vec<Table>,
+        tables: &[Table],
         changes: &Changes<'_>,
         _: watch::Receiver<Position>,
     ) -> Result<End> {
         log.read(tables, changes).await
     }
 
-    async fn count(&mut self, tables: &Vec<Table>, rule: usize) -> Result<u64> {
-        let count =
-            self.connection.query_first(format!("SELECT count(*) FROM {}", tables[rule].name)).await?;
+    async fn count(&mut self, table: &Table) -> Result<u64> {
+        let count = self.connection.query_first(format!("SELECT count(*) FROM {}", table.name)).await?;
         Ok(count.unwrap_or_default())
     }
 
     async fn scan(
         &mut self,
-        tables: &Vec<Table>,
-        rule: usize,
+        Table { name, fields, .. }: &Table,
         mut each: impl AsyncFnMut(Vec<Cell>) -> Result<()>,
     ) -> Result<()> {
-        let Table { name, fields, .. } = &tables[rule];
         let columns: Vec<_> = fields.iter().map(|field| quoted(&field.column)).chain(["0".into()]).collect();
         let mut rows = self
             .connection
             .query_stream::<Row, _>(format!("SELECT {} FROM {name}", columns.join(", ")))
             .await?;
         while let Some(row) = rows.try_next().await? {
-            each(
-                fields
-                    .iter()
-                    .zip(row.unwrap())
-                    .map(|(field, value)| field.spelling.of_query(value))
-                    .collect(),
-            )
-            .await?;
+            let cells = fields.iter().zip(row.unwrap()).map(|(field, value)| field.spelling.of_query(value));
+            each(cells.collect()).await?;
         }
         Ok(())
     }

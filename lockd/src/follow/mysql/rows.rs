@@ -10,7 +10,7 @@ use mysql_common::{
         value::BinlogValue,
     },
     constants::ColumnType,
-    io::ParseBuf,
+    io::{ParseBuf, ReadMysqlExt},
 };
 
 /// The chosen columns of a row. One that the log has left out is none.
@@ -24,6 +24,8 @@ pub struct Rows<'a> {
     images: [Option<Vec<usize>>; 2],
     /// The places that are asked for, each with whether it is unsigned.
     chosen: Vec<(usize, bool)>,
+    /// How many JSON columns the table has, if new images may have only the differences of some.
+    partial_json: Option<usize>,
 }
 
 impl<'a> Rows<'a> {
@@ -37,9 +39,26 @@ impl<'a> Rows<'a> {
         let types = (0..count).map(|at| Some((map.get_column_type(at).ok()??, map.get_column_metadata(at)?)));
         let images = [event.columns_before_image(), event.columns_after_image()]
             .map(|bits| bits.map(|bits| bits.iter_ones().filter(|at| *at < count).collect()));
-        let rows =
-            Self { input: ParseBuf(event.rows_data()), types: types.collect::<Option<_>>()?, images, chosen };
-        (!matches!(event, RowsEventData::PartialUpdateRowsEvent(_))).then_some(rows)
+        let partial_json =
+            matches!(event, RowsEventData::PartialUpdateRowsEvent(_)).then(|| map.json_column_count());
+        Some(Self {
+            input: ParseBuf(event.rows_data()),
+            types: types.collect::<Option<_>>()?,
+            images,
+            chosen,
+            partial_json,
+        })
+    }
+
+    fn row(&mut self) -> io::Result<(Option<Image>, Option<Image>)> {
+        let old = self.image(0)?;
+        // Options come between the images. The only one is followed by a bit for each JSON column.
+        if let Some(columns) = self.partial_json
+            && self.input.read_lenenc_int()? != 0
+        {
+            self.input.parse::<&[u8]>(columns.div_ceil(8))?;
+        }
+        Ok((old, self.image(1)?))
     }
 
     fn image(&mut self, which: usize) -> io::Result<Option<Image>> {
@@ -55,6 +74,11 @@ impl<'a> Rows<'a> {
                 _ if kind == ColumnType::MYSQL_TYPE_TIME2 => {
                     let digits = usize::from(particulars.first().copied().unwrap_or(0));
                     BinlogValue::Value(self.input.parse::<&[u8]>(3 + digits.div_ceil(2))?.into())
+                }
+                // Nor is JSON, which has its length before it whether it is whole or a difference.
+                _ if kind == ColumnType::MYSQL_TYPE_JSON => {
+                    self.input.checked_eat_u32_str().ok_or(io::ErrorKind::UnexpectedEof)?;
+                    continue;
                 }
                 _ => self.input.parse((kind, particulars, is_unsigned, false))?,
             };
@@ -82,7 +106,7 @@ impl Iterator for Rows<'_> {
         if left == 0 {
             return None;
         }
-        let row = self.image(0).and_then(|old| Ok((old, self.image(1)?)));
+        let row = self.row();
         if row.is_err() || self.input.len() == left {
             self.input = ParseBuf(&[]);
         }

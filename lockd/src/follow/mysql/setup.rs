@@ -60,7 +60,7 @@ pub struct Table {
 /// A column's name, kind, full kind and character set.
 type Column = (String, String, String, Option<String>);
 
-pub async fn describe(database: &mut MySql, config: &Config) -> Result<Description<Vec<Table>>> {
+pub async fn describe(database: &mut MySql, config: &Config) -> Result<Description<Table>> {
     let (base, _, [only, without]) = database.status().await?;
     let origin = format!("{}/{base}", check_server(database).await?);
     let (mut tables, mut definitions) = (Vec::new(), Vec::new());
@@ -80,12 +80,8 @@ pub async fn describe(database: &mut MySql, config: &Config) -> Result<Descripti
 
 /// Gives what tells this server from one that has replaced it.
 async fn check_server(database: &mut MySql) -> Result<String> {
-    const WANTED: [(&str, &str); 4] = [
-        ("binlog_format", "ROW"),
-        ("binlog_row_image", "FULL"),
-        ("binlog_row_value_options", ""),
-        ("log_bin_compress", "OFF"),
-    ];
+    const WANTED: [(&str, &str); 3] =
+        [("binlog_format", "ROW"), ("binlog_row_image", "FULL"), ("log_bin_compress", "OFF")];
     let names = WANTED.map(|(name, _)| format!("'{name}'")).join(", ");
     let sql = format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ({names}, 'server_id', 'server_uuid')");
     let variables: BTreeMap<String, String> = database.connection.query(sql).await?.into_iter().collect();

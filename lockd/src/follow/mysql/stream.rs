@@ -15,9 +15,8 @@ use super::{
 use crate::follow::{
     Config,
     batch::{Change, Changes},
-    database::{Database, Position, SILENCE_LIMIT},
+    database::{Database, End, Position, SILENCE_LIMIT},
     rule::Cell,
-    session::End,
 };
 
 /// The server cannot read its log from there.
@@ -25,9 +24,9 @@ const UNREADABLE: u16 = 1236;
 /// A statement that has loaded a file, an incident, and MariaDB's compressed statements and rows.
 const OPAQUE_EVENTS: [u8; 9] = [18, 26, 165, 166, 167, 168, 169, 170, 171];
 const FORMAT_DESCRIPTION: u8 = 15;
-/// MariaDB's GTID, checkpoint and GTID list, which always lie between transactions.
-const MARIADB_BOUNDARIES: [u8; 3] = [161, 162, 163];
-const HEARTBEAT: u8 = 27;
+/// These always lie between transactions: a heartbeat, MySQL's four about GTIDs, and MariaDB's checkpoint and two
+/// about GTIDs. Only they tell that a compressed transaction has ended, since the events in one have no position.
+const BOUNDARIES: [u8; 8] = [27, 33, 34, 35, 42, 161, 162, 163];
 
 pub struct Log {
     stream: BinlogStream,
@@ -38,13 +37,13 @@ impl Log {
     /// Gives none if the server no longer has that offset.
     pub async fn open(config: &Config, base: &str, offset: u64) -> Result<Option<Self>> {
         let mut database = MySql::connect(&config.source).await?;
-        // A heartbeat each second, MariaDB's own events as they are, and patience while lockd is behind.
-        let sql = "SET @master_heartbeat_period = 1000000000, @mariadb_slave_capability = 4, net_write_timeout = 600";
+        // Two heartbeats a second, MariaDB's own events as they are, and patience while lockd is behind.
+        let sql = "SET @master_heartbeat_period = 500000000, @mariadb_slave_capability = 4, net_write_timeout = 600";
         database.connection.query_drop(sql).await?;
         let file = format!("{base}.{:06}", offset >> 32);
         // The server drops a replica when another comes with its id.
         let request = BinlogStreamRequest::new(fastrand::u32(1 << 31..)).with_filename(file.as_bytes());
-        let MySql { connection, account } = database;
+        let MySql { connection, account, .. } = database;
         let opening = async {
             let mut stream = connection.get_binlog_stream(request.with_pos((offset as u32).into())).await?;
             while let Some(event) = stream.try_next().await? {
@@ -87,8 +86,8 @@ impl Log {
                 changes.table(rule).await;
             }
             return Ok(false);
-        } else if event.header().event_type().is_err() || kind == HEARTBEAT {
-            return Ok(kind == HEARTBEAT || MARIADB_BOUNDARIES.contains(&kind));
+        } else if BOUNDARIES.contains(&kind) {
+            return Ok(true);
         }
         match event.read_data()? {
             Some(EventData::RowsEvent(rows)) => {
@@ -115,7 +114,7 @@ impl Log {
                 self.position.stamp = event.header().timestamp();
                 return Ok(true);
             }
-            Some(EventData::XidEvent(_) | EventData::PreviousGtidsEvent(_)) => return Ok(true),
+            Some(EventData::XidEvent(_)) => return Ok(true),
             _ => {}
         }
         Ok(false)
@@ -130,7 +129,7 @@ async fn pass_on(
     changes: &Changes<'_>,
 ) {
     let (database, name) = (map.database_name(), map.table_name());
-    if table.parents.iter().any(|parent| parent.name.is(&database, &name) && cascades(parent, event, map)) {
+    if table.parents.iter().any(|parent| parent.name.is(&database, &name) && is_cascade(parent, event, map)) {
         return changes.table(rule).await;
     } else if !table.name.is(&database, &name) {
         return;
@@ -162,7 +161,7 @@ async fn pass_on(
     }
 }
 
-fn cascades(parent: &Parent, event: &RowsEventData<'_>, map: &TableMapEvent<'_>) -> bool {
+fn is_cascade(parent: &Parent, event: &RowsEventData<'_>, map: &TableMapEvent<'_>) -> bool {
     match (event.columns_before_image(), event.columns_after_image()) {
         (None, _) => false,
         (_, None) => parent.by_delete,

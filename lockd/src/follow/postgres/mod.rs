@@ -12,11 +12,10 @@ use self::{
     wire::{Connection, ServerError},
 };
 use super::{
-    Config, WrongSetUp,
+    Config,
     batch::Changes,
-    database::{Database, Description, Position},
+    database::{Database, Description, End, Position, require},
     rule::Cell,
-    session::End,
     source::Source,
 };
 
@@ -40,7 +39,7 @@ impl Postgres {
         let Some([offset, is_active, is_ours, is_lost]) = self.0.rows(&sql).await?.pop() else {
             return Ok(None);
         };
-        ensure!(is_ours == "t", WrongSetUp(format!("the slot {name} has another use; set another `name`")));
+        require!(is_ours == "t", "the slot {name} has another use; set another `name`");
         ensure!(
             is_active != "t",
             "the slot {name} is in use. If a follower of other tables has it, set another `name`"
@@ -59,7 +58,7 @@ impl Postgres {
 }
 
 impl Database for Postgres {
-    type Tables = Vec<Table>;
+    type Table = Table;
     type Log = Connection;
 
     async fn connect(source: &Source) -> Result<Self> {
@@ -76,7 +75,7 @@ impl Database for Postgres {
         Connection::open(&config.source, true).await.map(drop)
     }
 
-    async fn describe(&mut self, config: &Config) -> Result<Description<Vec<Table>>> {
+    async fn describe(&mut self, config: &Config) -> Result<Description<Table>> {
         setup::describe(&mut self.0, config).await
     }
 
@@ -107,7 +106,7 @@ impl Database for Postgres {
 
     async fn read(
         log: Connection,
-        tables: &Vec<Table>,
+        tables: &[Table],
         changes: &Changes<'_>,
         saved: watch::Receiver<Position>,
     ) -> Result<End> {
@@ -125,18 +124,16 @@ impl Database for Postgres {
         }
     }
 
-    async fn count(&mut self, tables: &Vec<Table>, rule: usize) -> Result<u64> {
-        let [count] = self.0.row(&format!("SELECT count(*) FROM {}", tables[rule].name)).await?;
+    async fn count(&mut self, table: &Table) -> Result<u64> {
+        let [count] = self.0.row(&format!("SELECT count(*) FROM {}", table.name)).await?;
         Ok(count.parse()?)
     }
 
     async fn scan(
         &mut self,
-        tables: &Vec<Table>,
-        rule: usize,
+        Table { name, fields, .. }: &Table,
         mut each: impl AsyncFnMut(Vec<Cell>) -> Result<()>,
     ) -> Result<()> {
-        let Table { name, fields, .. } = &tables[rule];
         let columns: Vec<_> = fields.iter().map(|(column, _)| &**column).collect();
         self.0.query(&format!("SELECT {} FROM {name}", columns.join(", "))).await?;
         while let Some(row) = self.0.next_row().await? {

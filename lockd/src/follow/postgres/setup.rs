@@ -44,14 +44,13 @@ pub struct Table {
     pub fields: Vec<(String, Spelling)>,
 }
 
-pub async fn describe(connection: &mut Connection, config: &Config) -> Result<Description<Vec<Table>>> {
+pub async fn describe(connection: &mut Connection, config: &Config) -> Result<Description<Table>> {
     let (server, publication) = (check_server(connection).await?, own_name(config));
     let (mut tables, mut definitions) = (Vec::new(), Vec::new());
     // A table without a replica identity cannot be updated once it is published, so all are checked first.
     for rule in &config.rules {
-        let is_scanned =
-            |other: &Rule| other.has_guard && other.namespace == rule.namespace && rule.key.is_some();
-        let (table, definition) = check_table(connection, rule, config.rules.iter().any(is_scanned)).await?;
+        let is_scanned = config.guarded().any(|namespace| rule.feeds_guard_of(namespace));
+        let (table, definition) = check_table(connection, rule, is_scanned).await?;
         tables.push(table);
         definitions.push(definition);
     }
@@ -209,9 +208,9 @@ async fn publish(connection: &mut Connection, name: &str, tables: &[Table]) -> R
          WHERE c.oid IN ({members}) AND relkind = 'r' AND (t.pubname IS NULL OR to_jsonb(t) ->> 'rowfilter' IS NOT NULL)"
     );
     let lacking = connection.rows::<2>(&sql).await?;
-    if let Some([table, _]) = lacking.iter().find(|[_, is_filtered]| is_filtered == "t") {
+    for [table, is_filtered] in &lacking {
         require!(
-            false,
+            is_filtered == "f",
             "the publication filters {table}; run ALTER PUBLICATION {name} SET TABLE {};",
             list(names.iter())
         );

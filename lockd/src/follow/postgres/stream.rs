@@ -16,9 +16,8 @@ use super::{
 };
 use crate::follow::{
     batch::{Change, Changes},
-    database::{Position, SILENCE_LIMIT},
+    database::{End, Position, SILENCE_LIMIT},
     rule::Cell,
-    session::End,
 };
 
 const CONFIRM_EVERY: Duration = Duration::from_secs(1);

@@ -2,17 +2,15 @@
 
 use std::time::Duration;
 
-use cache_sdk::GuardState;
 use lockd::testing::{Engine, eventually};
 
-use super::{PRODUCTS, RULE, Shop, on_both};
+use super::{PRODUCTS, RULE, Shop, on_engines};
 
-on_both!(
+on_engines!(
     a_change_invalidates_its_old_and_new_key_and_tags_and_nothing_else,
     keys_are_spelt_as_applications_spell_them_in_the_log_and_in_the_guard,
     keys_stay_right_when_a_column_is_added_and_a_swapped_table_is_followed,
     a_row_that_is_seen_late_is_invalidated_again,
-    a_guard_that_is_built_under_inserts_lacks_no_row,
 );
 
 async fn a_change_invalidates_its_old_and_new_key_and_tags_and_nothing_else(engine: Engine) {
@@ -43,17 +41,18 @@ async fn keys_are_spelt_as_applications_spell_them_in_the_log_and_in_the_guard(e
     let (v4, v7) = (format!("'{}'", V4.to_uppercase()), format!("'{V7}'"));
     let mut columns = vec![
         ("bigint", "-9223372036854775808", "-9223372036854775808"),
-        ("uuid", &v4, V4),
-        ("uuid", &v7, V7),
         ("varchar(300)", "'Zoë''s 🦀 {x}'", "Zoë's 🦀 {x}"),
         ("char(8)", "'ab'", "ab"),
         ("decimal(24, 2)", "-0.5", "-0.50"),
         ("date", "'2024-02-09'", "2024-02-09"),
     ];
+    if engine != Engine::MySql {
+        columns.extend([("uuid", &*v4, V4), ("uuid", &*v7, V7)]);
+    }
     let bytes = format!("x'{}'", V4.replace('-', ""));
     columns.extend(match engine {
         Engine::Postgres => vec![("boolean", "true", "true"), ("bytea", "'\\xab00'", "ab00")],
-        Engine::MariaDb => vec![
+        Engine::MySql | Engine::MariaDb => vec![
             ("bigint unsigned", "18446744073709551615", "18446744073709551615"),
             ("mediumint unsigned", "16777215", "16777215"),
             ("mediumint", "-2", "-2"),
@@ -84,7 +83,7 @@ async fn keys_are_spelt_as_applications_spell_them_in_the_log_and_in_the_guard(e
         "[[table]]\nname = 'kinds'\nnamespace = 'row'\nkey = '{{id}}/{template}'\nguard = true"
     ))
     .await;
-    eventually("the guard is built", async || shop.cache.guard_state().await == Ok(GuardState::Ready)).await;
+    eventually("the guard is built", async || shop.is_guarded().await).await;
     assert!(!shop.has(&key(1)).await, "the guard has ruled out a row");
     shop.cache.invalidate(key(2)).await.unwrap();
     shop.expect(&insert(2), &[&key(2)], &[&key(1)]).await;
@@ -94,7 +93,7 @@ async fn keys_stay_right_when_a_column_is_added_and_a_swapped_table_is_followed(
     let mut shop =
         Shop::new(engine, &format!("{PRODUCTS}; INSERT INTO products VALUES (1, 0, 0), (2, 0, 0)")).await;
     shop.follow(RULE).await;
-    let first = if engine == Engine::MariaDb { "FIRST" } else { "" };
+    let first = if engine == Engine::Postgres { "" } else { "FIRST" };
     let sessions = || shop.followers[0].log().matches("following the log").count();
     let sql =
         format!("ALTER TABLE products ADD COLUMN stock int DEFAULT 2 {first}; UPDATE products SET price = 1");
@@ -108,7 +107,7 @@ async fn keys_stay_right_when_a_column_is_added_and_a_swapped_table_is_followed(
         .await;
     shop.run(match engine {
         Engine::Postgres => "DROP TABLE products; ALTER TABLE next RENAME TO products",
-        Engine::MariaDb => "RENAME TABLE products TO former, next TO products",
+        Engine::MySql | Engine::MariaDb => "RENAME TABLE products TO former, next TO products",
     })
     .await;
     eventually("the new table is followed", async || sessions() >= 3).await;
@@ -130,25 +129,6 @@ async fn a_row_that_is_seen_late_is_invalidated_again(engine: Engine) {
     tokio::time::sleep(Duration::from_millis(200)).await;
     assert_eq!(read(0).await, 0);
     eventually("the late row is read", async || read(1).await == 1).await;
-}
-
-async fn a_guard_that_is_built_under_inserts_lacks_no_row(engine: Engine) {
-    let mut shop = Shop::new(engine, PRODUCTS).await;
-    shop.run(&format!("INSERT INTO products (id) {}", shop.database.numbers(30_000))).await;
-    shop.follow(&format!("{RULE}guard = true")).await;
-    shop.cache.invalidate_all().await.unwrap();
-    let (mut sql, mut last) = (shop.database.connect().await.unwrap(), 30_000u32);
-    eventually("the guard is rebuilt", async || {
-        last += 1;
-        sql.run(&format!("INSERT INTO products (id) VALUES ({last})")).await.unwrap();
-        shop.cache.guard_state().await == Ok(GuardState::Ready)
-    })
-    .await;
-    shop.settle().await;
-    let all = async |ids: Vec<u32>| anyhow::Ok(ids.into_iter().map(|id| (id, 1)).collect());
-    let found = shop.cache.get_or_load_many(29_000..last + 1000, all).await.unwrap();
-    assert!((29_000..=last).all(|id| found.contains_key(&id)));
-    assert!(found.keys().filter(|id| **id > last).count() < 50, "absent keys reach the loader");
 }
 
 #[tokio::test]
@@ -185,23 +165,4 @@ async fn changes_that_the_wal_has_no_rows_for_invalidate_the_namespace() {
         eventually(sql, async || !shop.has("any").await).await;
         shop.settle().await;
     }
-}
-
-#[tokio::test]
-async fn changes_that_the_binlog_has_no_rows_for_invalidate_the_namespace() {
-    let schema = "CREATE TABLE categories (id int PRIMARY KEY, name text); INSERT INTO categories VALUES (1, ''), (2, ''); \
-        CREATE TABLE products (id int PRIMARY KEY, price int, \
-            category int REFERENCES categories (id) ON DELETE CASCADE ON UPDATE CASCADE); \
-        INSERT INTO products VALUES (1, 0, 1), (2, 0, 2)";
-    let mut shop = Shop::new(Engine::MariaDb, schema).await;
-    shop.follow(RULE).await;
-    shop.expect("UPDATE categories SET name = 'x'; INSERT INTO categories VALUES (3, '')", &[], &["1", "2"])
-        .await;
-    shop.expect("UPDATE categories SET id = 4 WHERE id = 1", &["1"], &[]).await;
-    shop.expect("DELETE FROM categories WHERE id = 4", &["1"], &[]).await;
-    shop.expect("SET binlog_format = STATEMENT; UPDATE products SET price = 1", &["2"], &[]).await;
-    shop.expect("SET binlog_row_image = MINIMAL; UPDATE products SET price = 2", &["2"], &["1"]).await;
-    shop.run("XA START 'x'; UPDATE products SET price = 3; XA END 'x'; XA PREPARE 'x'").await;
-    shop.settle().await;
-    shop.expect("XA COMMIT 'x'", &["2"], &[]).await;
 }

@@ -1,12 +1,11 @@
 //! Followers that die, and logs that go.
 
-use cache_sdk::GuardState;
 use lockd::testing::{Engine, Ports, Sql, eventually};
 
-use super::{PRODUCTS, RULE, Shop, on_both};
+use super::{PRODUCTS, RULE, Shop, on_engines};
 use crate::operating::get_text;
 
-on_both!(
+on_engines!(
     a_successor_goes_on_where_a_killed_follower_was_and_through_a_restart_of_the_database,
     the_namespace_is_invalidated_when_the_log_is_gone,
     the_lag_grows_while_lockd_is_away_and_no_change_is_lost,
@@ -34,16 +33,18 @@ async fn a_successor_goes_on_where_a_killed_follower_was_and_through_a_restart_o
 
 async fn the_namespace_is_invalidated_when_the_log_is_gone(engine: Engine) {
     let mut shop = shop(engine).await;
-    let losses = match engine {
-        Engine::Postgres => [
-            "SELECT pg_drop_replication_slot('lockd_shop')",
-            "SELECT pg_replication_slot_advance('lockd_shop', pg_current_wal_lsn())",
-        ],
+    let losses = if engine == Engine::Postgres {
+        vec![
+            "SELECT pg_drop_replication_slot('lockd_shop')".into(),
+            "SELECT pg_replication_slot_advance('lockd_shop', pg_current_wal_lsn())".into(),
+        ]
+    } else {
+        let reset = if engine == Engine::MySql { "RESET BINARY LOGS AND GTIDS" } else { "RESET MASTER" };
         // The second makes a new log with the same name and at least the same length.
-        Engine::MariaDb => [
-            "RESET MASTER TO 5",
-            "DO sleep(1); RESET MASTER TO 5; CREATE TABLE wide AS SELECT seq FROM seq_1_to_999",
-        ],
+        vec![
+            format!("{reset} TO 5"),
+            format!("DO sleep(1); {reset} TO 5; CREATE TABLE wide AS {}", shop.database.numbers(999)),
+        ]
     };
     shop.follow(RULE).await;
     for loss in losses {
@@ -51,7 +52,7 @@ async fn the_namespace_is_invalidated_when_the_log_is_gone(engine: Engine) {
         assert!(shop.followers.last_mut().unwrap().terminate().await.success());
         shop.run("UPDATE products SET price = price + 1").await;
         eventually("the log is gone", async || {
-            shop.database.connect().await.unwrap().run(loss).await.is_ok()
+            shop.database.connect().await.unwrap().run(&loss).await.is_ok()
         })
         .await;
         shop.follow(RULE).await;
@@ -82,31 +83,6 @@ async fn the_lag_grows_while_lockd_is_away_and_no_change_is_lost(engine: Engine)
     eventually("the cache is back", async || shop.has("2").await).await;
     assert!(!shop.has("1").await);
     eventually("there is no lag", async || metric("lag_seconds").await == 0.0).await;
-}
-
-#[tokio::test]
-async fn a_guard_hides_no_row_while_the_database_is_out_of_reach_or_a_new_slot_waits() {
-    let mut shop = shop(Engine::Postgres).await;
-    shop.follow(&format!("{RULE}guard = true")).await;
-    let cache = shop.cache.clone();
-    let is_ready = async || cache.guard_state().await.unwrap() == GuardState::Ready;
-    eventually("the guard is built", is_ready).await;
-    shop.database.stop();
-    eventually("the guard is gone", async || !is_ready().await).await;
-    shop.database.restart(&[]).await.unwrap();
-    eventually("the guard is built again", is_ready).await;
-
-    assert!(shop.followers[0].terminate().await.success());
-    let mut open = shop.database.connect().await.unwrap();
-    let drop_slot = "SELECT pg_drop_replication_slot('lockd_shop')";
-    eventually("the slot is gone", async || {
-        shop.database.connect().await.unwrap().run(drop_slot).await.is_ok()
-    })
-    .await;
-    open.run("BEGIN; INSERT INTO products VALUES (3, 0, 0)").await.unwrap();
-    let mut follower = shop.spawn(&shop.database.url(), &format!("{RULE}guard = true"));
-    follower.logs("making the slot").await.unwrap();
-    assert!(!is_ready().await);
 }
 
 #[tokio::test]

@@ -1,10 +1,12 @@
 //! `lockd follow`, on real databases.
 
+mod binlog;
 mod changes;
 mod faults;
+mod guards;
 mod setup;
 
-use cache_sdk::{Cache, Client};
+use cache_sdk::{Cache, Client, GuardState};
 use lockd::testing::{Database, Engine, Node, Process, Program};
 
 use crate::api::LOCKD;
@@ -12,23 +14,24 @@ use crate::api::LOCKD;
 const PRODUCTS: &str = "CREATE TABLE products (id int PRIMARY KEY, category int, price int)";
 const RULE: &str = "[[table]]\nname = 'products'\nnamespace = 'row'\nkey = '{id}'\n";
 
-/// Runs an `async fn(Engine)` as two tests.
-macro_rules! on_both {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
+/// Runs each `async fn(Engine)` as one test for each engine that is named, or for all.
+macro_rules! on_engines {
+    ($($test:ident),* $(,)?) => {
+        on_engines!([on_postgres: Postgres, on_mysql: MySql, on_mariadb: MariaDb] $($test),*);
+    };
+    ($engines:tt $($test:ident),* $(,)?) => {
+        $(on_engines!(@one $test $engines);)*
+    };
+    (@one $test:ident [$($name:ident: $engine:ident),*]) => {
+        mod $test {$(
             #[tokio::test]
-            async fn on_postgres() {
-                super::$test(lockd::testing::Engine::Postgres).await;
+            async fn $name() {
+                super::$test(lockd::testing::Engine::$engine).await;
             }
-
-            #[tokio::test]
-            async fn on_mariadb() {
-                super::$test(lockd::testing::Engine::MariaDb).await;
-            }
-        }
-    )*};
+        )*}
+    };
 }
-use on_both;
+use on_engines;
 
 /// A database, a node, and the namespace `row`.
 struct Shop {
@@ -73,6 +76,10 @@ impl Shop {
 
     async fn fill(&self, key: &str, tags: &[&str]) {
         self.cache.get_or_load_tagged(key, tags, async || anyhow::Ok(Some(1))).await.unwrap();
+    }
+
+    async fn is_guarded(&self) -> bool {
+        self.cache.guard_state().await == Ok(GuardState::Ready)
     }
 
     async fn has(&self, key: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use lockd::testing::Engine;
 
-use super::{PRODUCTS, RULE, Shop};
+use super::{PRODUCTS, RULE, Shop, on_engines};
 
 const PASSWORD: &str = "s3cret";
 
@@ -57,16 +57,25 @@ async fn on_postgres() {
     shop.mend_as_told(&format!("{RULE}tags = ['{{category}}']\nguard = true"), &faults).await;
 }
 
-#[tokio::test]
-async fn on_mariadb() {
+on_engines!([on_mysql: MySql, on_mariadb: MariaDb] of_a_binlog);
+
+async fn of_a_binlog(engine: Engine) {
     let schema = format!(
         "{PRODUCTS}; ALTER TABLE products ADD weight real; CREATE USER app IDENTIFIED BY '{PASSWORD}'"
     );
-    let mut shop = Shop::new(Engine::MariaDb, &schema).await;
+    let mut shop = Shop::new(engine, &schema).await;
     shop.database.restart(&["--skip-log-bin"]).await.unwrap();
     assert!(shop.refusal("root", RULE).await.contains("add log_bin"));
     shop.database.restart(&["--binlog-format=MIXED", "--binlog-row-image=MINIMAL"]).await.unwrap();
     let faults =
         ["GRANT SELECT", "GRANT REPLICATION SLAVE", "binlog_format is MIXED", "binlog_row_image is MINIMAL"];
     shop.mend_as_told(RULE, &faults).await;
+    if engine == Engine::MySql {
+        shop.run("CREATE USER locked ACCOUNT LOCK; CREATE USER old IDENTIFIED WITH sha256_password BY 'x'")
+            .await;
+        assert!(shop.refusal("locked", RULE).await.contains("Account is locked"));
+        assert!(shop.refusal("old:x", RULE).await.contains("caching_sha2_password"));
+        shop.run("SET GLOBAL require_secure_transport = ON").await;
+        assert!(shop.refusal("root", RULE).await.contains("sslmode=verify-full"));
+    }
 }
