@@ -88,7 +88,7 @@ impl<T: Send + Sync + 'static> Core<T> {
     async fn send_all(self: &Arc<Self>, invalidations: Vec<Invalidation>) -> Result<(), Error> {
         let longest = invalidations.iter().map(|it| it.keys.len() + it.tags.len()).fold(1, usize::max);
         let calls: Vec<_> = invalidations.into_iter().map(|invalidation| self.send(invalidation)).collect();
-        in_waves(WAVE / longest, calls).await.into_iter().collect()
+        in_waves(|| WAVE / longest, calls).await.into_iter().collect()
     }
 
     /// It goes on although its caller is cancelled.

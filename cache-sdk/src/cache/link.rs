@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
     runtime::Handle,
-    sync::{oneshot, watch},
+    sync::{Semaphore, oneshot, watch},
     task::AbortHandle,
     time::{interval, sleep, timeout},
 };
@@ -49,6 +49,11 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(200);
 /// So many keys of one call are on their way at once.
 pub(super) const WAVE: usize = 4 * MAX_BATCH;
+/// And about so many bytes of values, to lockd or from it.
+pub(super) const WAVE_BYTES: usize = 2 * MAX_VALUE_BYTES;
+/// A message takes no more from a line of requests once it has so much of it.
+const MESSAGE_BYTES: usize = MAX_VALUE_BYTES / 8;
+const LARGE_BYTES: usize = 4 << 10;
 /// A heartbeat's id is this bit and the time at which it was asked for.
 const BEAT: u64 = 1 << 63;
 
@@ -70,13 +75,17 @@ struct Queue {
     is_open: bool,
     last_id: u64,
     unsent: VecDeque<CacheRequest>,
+    /// Large fills wait apart, or heartbeats and the extensions of claims would come too late behind them.
+    unsent_large: VecDeque<CacheRequest>,
     unanswered: HashMap<u64, Then>,
     sender: Option<Waker>,
 }
 
 impl Queue {
     fn push(&mut self, id: u64, call: Call) {
-        self.unsent.push_back(CacheRequest { id, call: Some(call) });
+        let is_large = matches!(&call, Call::Fill(filling) if filling.value.len() >= LARGE_BYTES);
+        let line = if is_large { &mut self.unsent_large } else { &mut self.unsent };
+        line.push_back(CacheRequest { id, call: Some(call) });
         self.sender.take().into_iter().for_each(Waker::wake);
     }
 }
@@ -93,6 +102,8 @@ struct Shared {
 pub(crate) struct CacheLink {
     shared: Arc<Shared>,
     pub(super) runtime: Handle,
+    /// A permit for each byte of the fills that are on their way.
+    pub(super) room_for_fills: Semaphore,
     task: AbortHandle,
 }
 
@@ -102,7 +113,7 @@ impl CacheLink {
         let shared =
             Arc::new(Shared { queue, health: watch::Sender::new(Health::Connecting), proved_at, namespaces });
         let task = runtime.spawn(Driver(shared.clone()).run(endpoints)).abort_handle();
-        Self { shared, runtime, task }
+        Self { shared, runtime, room_for_fills: Semaphore::new(WAVE_BYTES), task }
     }
 
     pub(super) fn namespace(&self, name: &str) -> Arc<Namespace> {
@@ -170,21 +181,26 @@ impl Drop for CacheLink {
 
 impl Shared {
     fn poll_requests(&self, stream: u64, cx: &Context<'_>) -> Poll<Option<CacheRequests>> {
-        let (mut queue, mut bytes) = (self.queue.lock(), 0);
+        let queue = &mut *self.queue.lock();
         if queue.stream != stream {
             return Poll::Ready(None);
         }
-        let fits = |request: &&CacheRequest| {
-            let before = bytes;
-            bytes += request.encoded_len();
-            before < MAX_VALUE_BYTES / 8
-        };
-        let count = queue.unsent.iter().take(MAX_BATCH).take_while(fits).count();
-        if count == 0 {
+        let mut requests = Vec::new();
+        for line in [&mut queue.unsent_large, &mut queue.unsent] {
+            let mut bytes = 0;
+            let fits = |request: &&CacheRequest| {
+                let before = bytes;
+                bytes += request.encoded_len();
+                before < MESSAGE_BYTES
+            };
+            let count = line.iter().take(MAX_BATCH - requests.len()).take_while(fits).count();
+            requests.extend(line.drain(..count));
+        }
+        if requests.is_empty() {
             queue.sender = Some(cx.waker().clone());
             return Poll::Pending;
         }
-        Poll::Ready(Some(CacheRequests { requests: queue.unsent.drain(..count).collect() }))
+        Poll::Ready(Some(CacheRequests { requests }))
     }
 
     fn note_gap(&self) {
@@ -304,12 +320,12 @@ impl Drop for Driver {
     }
 }
 
-/// Makes calls `most` at a time. All at once, a long list would keep heartbeats and other callers waiting until the
+/// Makes calls `most()` at a time. All at once, a long list would keep heartbeats and other callers waiting until the
 /// stream, or lockd's link to its store, was taken for dead.
-pub(super) async fn in_waves<F: Future>(most: usize, calls: Vec<F>) -> Vec<F::Output> {
+pub(super) async fn in_waves<F: Future>(most: impl Fn() -> usize, calls: Vec<F>) -> Vec<F::Output> {
     let (mut outputs, mut calls) = (Vec::with_capacity(calls.len()), calls.into_iter());
     while calls.len() > 0 {
-        outputs.extend(join_all(calls.by_ref().take(most)).await);
+        outputs.extend(join_all(calls.by_ref().take(most())).await);
     }
     outputs
 }

@@ -1,6 +1,10 @@
-//! A load of one's own: its claims are kept alive while it runs, and then filled or given up.
+//! A load of one's own: its claims are kept alive until they are filled or given up.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use lockd_proto::{
     cache::MAX_VALUE_BYTES,
@@ -12,7 +16,7 @@ use tracing::Instrument;
 use super::{
     LoadError,
     link::{WAVE, in_waves},
-    resolve::{Core, Loaded, Want, millis},
+    resolve::{Core, Found, Loaded, Want, millis},
     stats::count,
 };
 use crate::{Error, connection::now};
@@ -34,32 +38,39 @@ impl<T: Send + Sync + 'static> Core<T> {
         });
         let turn =
             wants.iter().filter(|want| want.load.is_some()).map(|want| want.turn).max().unwrap_or_default();
-        let loading = async {
+        let work = async {
             if turn > now() {
                 tokio::time::sleep(turn - now()).await;
             }
-            loading.await
+            let values =
+                loading.instrument(span).await.inspect_err(|_| count(&self.counters.failed_loads))?;
+            let loaded = wants.iter().filter(|want| want.load.is_some()).zip(values);
+            let fills: Vec<_> = loaded.map(|(want, value)| self.fill(want, value)).collect();
+            Ok::<_, LoadError>(in_waves(|| WAVE, fills).await)
         };
-        let values = tokio::select! {
+        // Large values can take longer to send than a claim lasts.
+        let filled = tokio::select! {
             biased;
-            values = loading.instrument(span) => values.inspect_err(|_| count(&self.counters.failed_loads))?,
+            filled = work => filled?,
             never = self.keep_claims(wants) => match never {},
         };
-        let loaded = wants.iter_mut().filter(|want| want.load.is_some()).zip(values);
-        let fills: Vec<_> = loaded.map(|(want, value)| self.fill(want, value)).collect();
-        in_waves(WAVE, fills).await.into_iter().collect()
+        let mut outcome = Ok(());
+        for (want, filled) in wants.iter_mut().filter(|want| want.load.is_some()).zip(filled) {
+            outcome = outcome.and(filled.map(|value| (want.answer, want.load) = (Some(value), None)));
+        }
+        outcome
     }
 
     /// Makes a call for each claim that is in hand.
     async fn use_claims(&self, wants: &[Want<T>], call: fn(HeldClaim) -> Call) {
         let claim_ttl_ms = Some(millis(self.claim_ttl(wants.len())));
         let mut calls = Vec::new();
-        for want in wants {
+        for want in wants.iter().filter(|want| !want.is_fill_sent.load(Relaxed)) {
             let Some(Some((claim, _))) = &want.load else { continue };
             let held = move || HeldClaim { place: self.place(&want.key), claim: claim.clone(), claim_ttl_ms };
             calls.push(self.link.call(move || call(held())));
         }
-        in_waves(WAVE, calls).await;
+        in_waves(|| WAVE, calls).await;
     }
 
     async fn keep_claims(&self, wants: &[Want<T>]) -> Infallible {
@@ -73,7 +84,7 @@ impl<T: Send + Sync + 'static> Core<T> {
         self.use_claims(wants, Call::Abandon).await;
     }
 
-    async fn fill(&self, want: &mut Want<T>, value: Option<T>) -> Result<(), LoadError> {
+    async fn fill(&self, want: &Want<T>, value: Option<T>) -> Result<Found<T>, LoadError> {
         let invalid = |cause| LoadError::Call(Error::Invalid(cause));
         let bytes = value.as_ref().map(self.codec.encode).transpose();
         let bytes = bytes
@@ -97,6 +108,11 @@ impl<T: Send + Sync + 'static> Core<T> {
                     jitter_percent: settings.jitter_percent,
                 })
             };
+            let _room = self.link.room_for_fills.acquire_many(len as u32).await;
+            if value.is_some() {
+                self.value_bytes.store(len, Relaxed);
+            }
+            want.is_fill_sent.store(true, Relaxed);
             let sent = now();
             match self.link.call(filling).await {
                 Ok(Answer::Outcome(outcome)) if !outcome.claim_lost => {
@@ -106,7 +122,6 @@ impl<T: Send + Sync + 'static> Core<T> {
                 _ => {}
             }
         }
-        (want.answer, want.load) = (Some(value), None);
-        Ok(())
+        Ok(value)
     }
 }

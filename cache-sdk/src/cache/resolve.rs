@@ -1,7 +1,10 @@
 //! The way from a local miss to an answer: the shared tier, another's load, or a claim and a load of one's own.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -17,7 +20,7 @@ use super::{
     builder::{Codec, Settings},
     flight::Flight,
     invalidating::Debt,
-    link::{WAVE, in_waves},
+    link::{WAVE, WAVE_BYTES, in_waves},
     namespace::{Basis, Local, Namespace},
     protection::{MOST_QUEUEING, Protection},
     stats::{Counters, count},
@@ -27,6 +30,8 @@ use crate::{Error, connection::now, machine::Moment};
 
 /// What a tier's entry takes beside its key and its value.
 const OVERHEAD_BYTES: usize = 200;
+/// What a value is taken to weigh until one has been seen.
+const FIRST_GUESS_BYTES: usize = 64 << 10;
 /// The claims of a batch last this much longer for each further key, since all must be won before any is renewed.
 const CLAIM_TTL_PER_KEY: Duration = Duration::from_micros(500);
 
@@ -64,6 +69,8 @@ pub(super) struct Core<T> {
     pub protection: Protection,
     pub counters: Counters,
     pub debt: Mutex<Debt>,
+    /// The size of the last value that went to lockd or came from it.
+    pub value_bytes: AtomicUsize,
 }
 
 impl<T: Send + Sync + 'static> Local for Core<T> {
@@ -89,6 +96,8 @@ pub(super) struct Want<T> {
     pub turn: Moment,
     /// It is to be loaded: under this claim and the basis of its lookup, or with neither if lockd is away.
     pub load: Option<Option<(String, Basis)>>,
+    /// Its claim needs no more extending.
+    pub is_fill_sent: AtomicBool,
 }
 
 impl<T> Want<T> {
@@ -104,7 +113,8 @@ impl<T> Want<T> {
                 "a value may have {MAX_TAGS} tags, of 1 to {MAX_TAG_BYTES} bytes"
             )));
         }
-        Ok(Self { key, tags, answer: None, is_undecodable: false, turn: Moment::default(), load: None })
+        let (turn, is_fill_sent) = Default::default();
+        Ok(Self { key, tags, answer: None, is_undecodable: false, turn, load: None, is_fill_sent })
     }
 
     /// Its answer, if nothing is left to do.
@@ -126,6 +136,7 @@ impl<T: Send + Sync + 'static> Core<T> {
             flights: Mutex::default(),
             counters: Counters::default(),
             debt: Mutex::default(),
+            value_bytes: FIRST_GUESS_BYTES.into(),
             link,
             settings,
             codec,
@@ -191,7 +202,8 @@ impl<T: Send + Sync + 'static> Core<T> {
             let (wait, most) = if may_wait { (deadline - now(), 1) } else { (Duration::ZERO, usize::MAX) };
             let open = wants.iter_mut().filter(|want| want.answer.is_none()).take(most);
             let lookups: Vec<_> = open.map(|want| self.look_up(want, wait, claim_ttl)).collect();
-            if let failed @ Err(_) = in_waves(WAVE, lookups).await.into_iter().collect() {
+            let wave = || (WAVE_BYTES / self.value_bytes.load(Relaxed).max(1)).min(WAVE);
+            if let failed @ Err(_) = in_waves(wave, lookups).await.into_iter().collect() {
                 break failed;
             }
             if may_wait && wants.len() > 1 {
@@ -266,6 +278,9 @@ impl<T: Send + Sync + 'static> Core<T> {
                 return Ok(());
             }
         };
+        if entry.state() == State::Found {
+            self.value_bytes.store(entry.value.len().min(WAVE_BYTES), Relaxed);
+        }
         want.answer = match entry.state() {
             State::Found => (self.codec.decode)(&entry.value).map(|value| Some(Arc::new(value))),
             State::Absent => Some(None),

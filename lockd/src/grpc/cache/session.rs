@@ -6,6 +6,7 @@ use foldhash::HashSet;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use lockd_proto::{
     MAX_BATCH,
+    cache::MAX_VALUE_BYTES,
     v1::{self, cache_reply::Answer, cache_request::Call},
 };
 use tokio::{
@@ -23,6 +24,8 @@ use crate::{
 
 /// A stream is not read while so many of its requests are under way.
 const MOST_UNDER_WAY: usize = 1 << 16;
+/// Or while their values have so many bytes.
+const MOST_BYTES_UNDER_WAY: usize = 4 * MAX_VALUE_BYTES;
 /// A message is begun so many requests at a time. Whole, it would keep the client, this node and the store waiting
 /// for each other in turn.
 const STRIDE: usize = 128;
@@ -44,7 +47,9 @@ pub struct Session {
     beats: VecDeque<(u64, u64)>,
     /// How many requests `work` has.
     working: usize,
-    work: FuturesUnordered<BoxFuture<'static, Done>>,
+    /// How many bytes its fills have. Each piece of work gives its share back.
+    filling_bytes: usize,
+    work: FuturesUnordered<BoxFuture<'static, (usize, Done)>>,
     waits: FuturesUnordered<BoxFuture<'static, (u64, v1::Lookup)>>,
     out: v1::CacheReplies,
 }
@@ -92,6 +97,7 @@ impl Session {
             namespaces: HashSet::default(),
             beats: VecDeque::new(),
             working: 0,
+            filling_bytes: 0,
             work: FuturesUnordered::new(),
             waits: FuturesUnordered::new(),
             out: v1::CacheReplies::default(),
@@ -109,12 +115,13 @@ impl Session {
             if self.requests.is_none() && self.work.is_empty() && self.waits.is_empty() {
                 return Ok(None);
             }
-            let has_room = self.working + self.waits.len() + self.beats.len() < MOST_UNDER_WAY;
+            let has_room = self.working + self.waits.len() + self.beats.len() < MOST_UNDER_WAY
+                && self.filling_bytes < MOST_BYTES_UNDER_WAY;
             let requests = self.requests.as_mut().filter(|_| has_room && !has_backlog);
             tokio::select! {
                 () = self.stop.cancelled() => return Err(stopping()),
                 notice = self.notices.recv() => self.handle_notice(notice),
-                Some((replies, waits)) = self.work.next() => self.handle_done(replies, waits),
+                Some((bytes, done)) = self.work.next() => self.handle_done(bytes, done),
                 Some(woken) = self.waits.next() => self.claim_again(woken),
                 () = yield_now(), if has_backlog => self.begin(),
                 Some(batch) = async { Some(requests?.message().await) } => match batch? {
@@ -159,7 +166,8 @@ impl Session {
         }
     }
 
-    fn handle_done(&mut self, replies: Vec<v1::CacheReply>, waits: Vec<(u64, v1::Lookup, Wait)>) {
+    fn handle_done(&mut self, bytes: usize, (replies, waits): Done) {
+        self.filling_bytes -= bytes;
         self.working -= replies.len() + waits.len();
         self.out.replies.extend(replies);
         for (id, lookup, wait) in waits {
@@ -205,15 +213,18 @@ impl Session {
             };
             self.out.replies.extend(added.err().map(|error| reply(id, Err(error))));
         }
-        self.start(gets, async |cache, ids, items| replies(ids, cache.get(&items).await, Answer::Entry));
-        self.start(fills, async |cache, ids, items| replies(ids, cache.fill(&items).await, Answer::Outcome));
-        self.start(extends, async |cache, ids, items| {
+        self.start(gets, 0, async |cache, ids, items| replies(ids, cache.get(&items).await, Answer::Entry));
+        let bytes = fills.1.iter().map(|filling| filling.value.len()).sum();
+        self.start(fills, bytes, async |cache, ids, items| {
+            replies(ids, cache.fill(&items).await, Answer::Outcome)
+        });
+        self.start(extends, 0, async |cache, ids, items| {
             replies(ids, cache.extend(&items).await, Answer::Outcome)
         });
-        self.start(abandons, async |cache, ids, items| {
+        self.start(abandons, 0, async |cache, ids, items| {
             replies(ids, cache.abandon(&items).await, Answer::Outcome)
         });
-        self.start(invalidations, async |cache, ids, items| {
+        self.start(invalidations, 0, async |cache, ids, items| {
             let done = vec![v1::Invalidated {}; ids.len()];
             replies(ids, cache.invalidate(items).await.map(|()| done), Answer::Invalidated)
         });
@@ -221,7 +232,7 @@ impl Session {
     }
 
     fn claim(&mut self, claims: Group<v1::Lookup>) {
-        self.start(claims, async |cache, ids, lookups| {
+        self.start(claims, 0, async |cache, ids, lookups| {
             let answers = match cache.claim(&lookups).await {
                 Ok(answers) => answers,
                 Err(error) => return replies(ids, Err(error), Answer::Entry),
@@ -237,13 +248,18 @@ impl Session {
         });
     }
 
-    fn start<T, F>(&mut self, Group(ids, items): Group<T>, run: impl FnOnce(Cache, Vec<u64>, Vec<T>) -> F)
-    where
+    fn start<T, F>(
+        &mut self,
+        Group(ids, items): Group<T>,
+        bytes: usize,
+        run: impl FnOnce(Cache, Vec<u64>, Vec<T>) -> F,
+    ) where
         F: Future<Output = Done> + Send + 'static,
     {
         if !ids.is_empty() {
             self.working += ids.len();
-            self.work.push(run(self.cache.clone(), ids, items).boxed());
+            self.filling_bytes += bytes;
+            self.work.push(run(self.cache.clone(), ids, items).map(move |done| (bytes, done)).boxed());
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, future::pending, time::Instant};
 
 use cache_sdk::{Client, Error, LoadError};
 use futures_util::{FutureExt, future::join_all};
-use lockd::testing::{Node, Relay, eventually};
+use lockd::testing::{Direction, Node, Relay, eventually};
 use tokio::time::{sleep, timeout};
 
 use super::*;
@@ -40,10 +40,10 @@ async fn a_failure_reaches_all_who_wait_and_is_not_cached_as_absence_is() {
     for panics in [true, false] {
         let loader = async move || if panics { panic!("as planned") } else { fails().await };
         for read in join_all((0..20).map(|_| cache.get_or_load("key", loader))).await {
-            assert!(matches!(
+            std::assert_matches!(
                 (read, panics),
                 (Err(LoadError::Panicked), true) | (Err(LoadError::Loader(_)), false)
-            ));
+            );
         }
     }
     assert_eq!((cache.stats().loads, database.read(&cache, "key").await), (2, 0));
@@ -79,7 +79,7 @@ async fn a_client_that_is_cut_off_stops_serving_old_values_and_pays_its_invalida
     let version = database.write();
     near.invalidate_everywhere("key").await.unwrap();
     assert_eq!(database.read(&remote, "key").await, version);
-    assert!(matches!(remote.invalidate("owed").await, Err(Error::Unavailable(_))));
+    std::assert_matches!(remote.invalidate("owed").await, Err(Error::Unavailable(_)));
     relay.cut();
     relay.heal();
     database.comes_to(&near, "owed", version).await;
@@ -165,7 +165,7 @@ async fn without_lockd_reads_go_on_within_the_limit_behind_the_breaker() {
     for key in ["a", "b", "c"] {
         paused.push(database.pause_in_load(&cache, key).await);
     }
-    assert!(matches!(cache.get_or_load("d", fails).await, Err(LoadError::Overloaded)));
+    std::assert_matches!(cache.get_or_load("d", fails).await, Err(LoadError::Overloaded));
     for (resume, read) in paused {
         drop(resume);
         assert_eq!(read.await.unwrap(), 0);
@@ -212,11 +212,11 @@ async fn what_is_too_long_or_too_slow_gets_an_error_that_says_so() {
     errors
         .into_iter()
         .for_each(|(read, cause)| assert!(read.unwrap_err().to_string().contains(cause), "{cause}"));
-    assert!(matches!(raw.invalidate(&long).await, Err(Error::Invalid(_))));
+    std::assert_matches!(raw.invalidate(&long).await, Err(Error::Invalid(_)));
     assert_eq!(raw.get_or_load("large", bytes(8 << 20)).await.unwrap().unwrap().len(), 8 << 20);
     let hasty = builder(&endpoints).await.load_timeout(ms(20)).build();
     let never = || database.load(pending::<()>());
-    assert!(matches!(hasty.get_or_load("key", never).await, Err(LoadError::TimedOut)));
+    std::assert_matches!(hasty.get_or_load("key", never).await, Err(LoadError::TimedOut));
 }
 
 #[tokio::test]
@@ -299,7 +299,7 @@ async fn the_fleets_limit_spaces_loads_out_and_refuses_those_that_would_wait_too
     assert!(began.elapsed() >= ms(490) && database.loads() == 26);
 
     let none = async |_: Vec<u64>| anyhow::Ok(HashMap::new());
-    assert!(matches!(limited(1).await.get_or_load_many(100..200, none).await, Err(LoadError::Overloaded)));
+    std::assert_matches!(limited(1).await.get_or_load_many(100..200, none).await, Err(LoadError::Overloaded));
     assert_eq!(database.read(&builder(&endpoints).await.build(), "100").await, 0);
 }
 
@@ -340,11 +340,39 @@ async fn a_batch_that_takes_longer_than_a_claim_lasts_is_cached_whole() {
 }
 
 #[tokio::test]
+async fn large_values_keep_their_claims_while_they_wait_to_be_sent() {
+    let (node, endpoints, _) = node().await;
+    let relay = Relay::start(node.endpoint().parse().unwrap()).await.unwrap();
+    let client = Client::connect([relay.endpoint()]).await.unwrap();
+    let cache = client.raw_cache("large").claim_ttl(ms(2000)).local_bytes(0).build();
+    let all =
+        async |keys: Vec<u64>| anyhow::Ok(keys.into_iter().map(|key| (key, vec![7; 1 << 20])).collect());
+    // Each answer is late, so the fills take several times that, and longer than a claim lasts.
+    let slow_network = async {
+        loop {
+            relay.silence(Direction::Replies);
+            sleep(ms(250)).await;
+            relay.heal();
+            sleep(ms(5)).await;
+        }
+    };
+    tokio::select! {
+        values = cache.get_or_load_many(0..64, all) => assert_eq!(values.unwrap().len(), 64),
+        () = slow_network => {}
+    }
+    let other = Client::connect(endpoints).await.unwrap().raw_cache("large").local_bytes(0).build();
+    for key in 0..64 {
+        other.get_or_load_many([key], all).await.unwrap();
+    }
+    assert_eq!((other.stats().loads, other.stats().shared_hits), (0, 64));
+}
+
+#[tokio::test]
 async fn a_breaker_may_pause_for_ever() {
     let (_node, endpoints, _) = node().await;
     let cache = builder(&endpoints).await.load_timeout(Duration::MAX).breaker(1, Duration::MAX).build();
-    assert!(matches!(cache.get_or_load("key", fails).await, Err(LoadError::Loader(_))));
-    assert!(matches!(cache.get_or_load("other", fails).await, Err(LoadError::BreakerOpen)));
+    std::assert_matches!(cache.get_or_load("key", fails).await, Err(LoadError::Loader(_)));
+    std::assert_matches!(cache.get_or_load("other", fails).await, Err(LoadError::BreakerOpen));
 }
 
 #[tokio::test]
@@ -353,6 +381,6 @@ async fn a_bad_key_does_not_keep_the_others_from_being_invalidated() {
     let cache = builder(&endpoints).await.build();
     database.read(&cache, "key").await;
     let version = database.write();
-    assert!(matches!(cache.invalidate_many(["key", ""]).await, Err(Error::Invalid(_))));
+    std::assert_matches!(cache.invalidate_many(["key", ""]).await, Err(Error::Invalid(_)));
     assert_eq!(database.read(&cache, "key").await, version);
 }
