@@ -39,3 +39,4 @@ pub use process::prepare_process;
 pub use proxy::Proxy;
 pub use random::random_id;
 pub use resp::Framer;
+pub use socket::HANDSHAKE_PATIENCE;

@@ -1,14 +1,12 @@
 //! Sets a whole process up to be a server: its limit on descriptors, and how its heap is paged.
 
-#![allow(unsafe_code, reason = "a free that returned memory to the system could stall commands for 25 ms")]
-
 use std::{fs::File, os::unix::fs::FileExt, thread, time::Duration};
 
-use libmimalloc_sys::{mi_collect, mi_option_set, mi_option_t};
+use mimalloc::sys::{
+    mi_option_arena_purge_immediate_size, mi_option_arena_purge_min_size, mi_option_purge_delay,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// The bindings have no name for it.
-const PURGE_DELAY: mi_option_t = 15;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const LOOKS_PER_PURGE: usize = 8;
 /// A heap of fewer pages gains little from huge ones, and would be rounded up by them. Mostly it is 32 MiB.
@@ -21,24 +19,26 @@ pub fn prepare_process() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
     allow_huge_pages(false);
     if thread::Builder::new().name("heap".into()).spawn(tend_heap).is_ok() {
-        // SAFETY: it stores a number. Other threads see the old delay or the new one, and either will do.
-        unsafe { mi_option_set(PURGE_DELAY, 60_000) };
+        // A free that returned memory to the system could stall commands for 25 ms.
+        mimalloc::option_set(mi_option_purge_delay, 60_000);
+        mimalloc::option_set(mi_option_arena_purge_immediate_size, i32::MAX.into());
+        // In KiB. By default, only whole huge pages are given back.
+        mimalloc::option_set(mi_option_arena_purge_min_size, 64);
     }
 }
 
 /// Gives free memory back, which the allocator would do in the middle of a command, and not at all when idle.
 fn tend_heap() {
     let (mut before, statm) = (usize::MAX, File::open("/proc/self/statm").ok());
-    for look in 1usize.. {
+    for look in (1..=LOOKS_PER_PURGE).cycle() {
         thread::sleep(LOOK_EVERY);
         // Huge pages spare a large keyspace most of its page-table walks. They are allowed only while the
         // heap grows, or the kernel would fill in what has been given back.
         let resident = statm.as_ref().and_then(resident_heap).unwrap_or(0);
         allow_huge_pages(resident >= LEAST_FOR_HUGE_PAGES && resident > before);
         before = resident;
-        if look.is_multiple_of(LOOKS_PER_PURGE) {
-            // SAFETY: any thread may call it at any time.
-            unsafe { mi_collect(true) };
+        if look == LOOKS_PER_PURGE {
+            mimalloc::collect(true);
         }
     }
 }

@@ -18,10 +18,10 @@ use crate::{
     machine::{Connection, Handle, Machine, Moment, State},
 };
 
-#[cfg(any(target_os = "linux", target_os = "android"))]
-const CLOCK: ClockId = ClockId::Boottime;
-#[cfg(not(any(target_os = "linux", target_os = "android")))]
-const CLOCK: ClockId = ClockId::Monotonic;
+const CLOCK: ClockId = cfg_select! {
+    any(target_os = "linux", target_os = "android") => ClockId::Boottime,
+    _ => ClockId::Monotonic,
+};
 
 /// Reads a clock that counts suspend, as `Instant` does not: a lease runs out while its holder sleeps.
 pub(crate) fn now() -> Moment {

@@ -5,7 +5,9 @@ use std::{env, path::PathBuf, thread, time::Duration};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Bar, Check, Figures, Metric, Output, Panel, Target, Verdict, print, readable, table};
+use super::{
+    Bar, Check, Figures, Metric, Output, Panel, Target, Verdict, print, readable, table, warn_of_debug_build,
+};
 use crate::servers::LOCKD;
 
 /// One contender's results, in its best setting.
@@ -116,10 +118,7 @@ impl Report {
         let found = if peers.is_empty() { "none".into() } else { peers.join(", ") };
         print(&format!("Peers on PATH: {found}."))?;
         print(&format!("Rounds: {rounds} of {each:?}. Cores: {cores}. Data in {}.\n", data_dir.display()))?;
-        let debug_build = cfg!(debug_assertions);
-        if debug_build {
-            print("This is a debug build, which says nothing about speed. Build with --release.\n")?;
-        }
+        let debug_build = warn_of_debug_build()?;
         Ok(Self {
             peers,
             rounds,

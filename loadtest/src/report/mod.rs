@@ -55,6 +55,14 @@ pub fn print_figures(title: &str, figures: &Figures) -> Result<()> {
     print(&format!("## {title}\n\n{table}\n"))
 }
 
+/// Says whether this is one.
+pub fn warn_of_debug_build() -> Result<bool> {
+    if cfg!(debug_assertions) {
+        print("This is a debug build, which says nothing about speed. Build with --release.\n")?;
+    }
+    Ok(cfg!(debug_assertions))
+}
+
 /// Unlike `println!`, this does not panic when the reader has gone.
 pub fn print(text: &str) -> Result<()> {
     writeln!(io::stdout(), "{text}").context("cannot write to standard output")
@@ -63,7 +71,7 @@ pub fn print(text: &str) -> Result<()> {
 /// A Markdown table, which can be pasted into a document. Columns after the first `texts` hold numbers.
 pub fn table<'a>(header: impl IntoIterator<Item = &'a str>, texts: usize) -> Table {
     let mut table = Table::new();
-    table.load_preset(presets::ASCII_MARKDOWN).set_header(header.into_iter().collect::<Vec<_>>());
+    table.load_style(presets::ASCII_MARKDOWN).set_header(header.into_iter().collect::<Vec<_>>());
     table.column_iter_mut().skip(texts).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     table
 }

@@ -246,7 +246,7 @@ impl Cache {
         let start = reply.and_then(|reply| redis::from_redis_value::<(Vec<u8>, u64)>(reply).ok());
         start
             .and_then(|(id, len)| Some((*id.first_chunk()?, len)))
-            .and_then(|start| postcard::to_stdvec(&(start, seal(start))).ok())
+            .and_then(|start| postcard::to_vec(&(start, seal(start))).ok())
             .map(const_hex::encode)
             .ok_or_else(|| Error::Unavailable("its answer to a script is malformed".into()))
     }

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use lockd_store::Tls;
+use lockd_store::{HANDSHAKE_PATIENCE, Tls};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -25,7 +25,6 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Gateway;
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// A connection on which no request is let in keeps its place for so long.
 const STRANGER_TIME: Duration = Duration::from_secs(60);
 /// A peer that has vanished is probed after so long, and its place is free about as long after.
@@ -105,7 +104,7 @@ impl Listener {
         let grace = if peer.is_past_limit { REFUSAL_TIME } else { self.stranger_time };
         let connection = move |io| Connection { io, peer, end: Some(Box::pin(sleep(grace))), _place: place };
         let Some(tls) = &self.tls else { return Some(connection(Box::pin(stream))) };
-        let handshake = timeout(HANDSHAKE_LIMIT, tls.accept(stream).into_fallible());
+        let handshake = timeout(HANDSHAKE_PATIENCE, tls.accept(stream).into_fallible());
         self.handshakes.spawn(async move {
             match handshake.await.ok()? {
                 Ok(stream) => Some(connection(Box::pin(stream))),

@@ -15,9 +15,9 @@ fn particulars(names: &Names, mode: Mode) -> Vec<u8> {
     if mode == Mode::Exclusive && names.more().is_empty() {
         return Vec::new();
     }
-    let mut bytes = postcard::to_stdvec(&mode).expect("a mode is plain data");
+    let mut bytes = postcard::to_vec(&mode).expect("a mode is plain data");
     if !names.more().is_empty() {
-        let names = postcard::to_stdvec(names).expect("names are plain data");
+        let names = postcard::to_vec(names).expect("names are plain data");
         bytes.extend(&sha1_smol::Sha1::from(names).digest().bytes()[..8]);
     }
     bytes

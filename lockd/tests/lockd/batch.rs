@@ -94,11 +94,11 @@ async fn a_stream_names_its_deployment_answers_pings_and_carries_a_whole_lease()
     );
     let renew =
         Call::Renew(RenewRequest { name: "job".into(), also: Vec::new(), lease: granted.lease.clone() });
-    assert!(matches!(batch.call(3, renew.clone()).await, Outcome::Renewed(_)));
+    std::assert_matches!(batch.call(3, renew.clone()).await, Outcome::Renewed(_));
     let release =
         Call::Release(ReleaseRequest { name: "job".into(), also: Vec::new(), lease: granted.lease });
-    assert!(matches!(batch.call(4, release).await, Outcome::Released(_)));
-    assert!(matches!(batch.call(5, renew).await, Outcome::Lost(_)));
+    std::assert_matches!(batch.call(4, release).await, Outcome::Released(_));
+    std::assert_matches!(batch.call(5, renew).await, Outcome::Lost(_));
 }
 
 #[tokio::test]
@@ -112,9 +112,9 @@ async fn a_bad_request_fails_alone_and_only_an_oversized_message_ends_the_stream
     replies.sort_by_key(|&(id, _)| id);
     assert_invalid(&replies[0].1, "name is empty");
     assert_invalid(&replies[1].1, "no call");
-    assert!(matches!(replies[2], (2, Outcome::Granted(_))));
+    std::assert_matches!(replies[2], (2, Outcome::Granted(_)));
 
-    assert!(matches!(batch.call(7, acquire("job", "")).await, Outcome::Queued(_)));
+    std::assert_matches!(batch.call(7, acquire("job", "")).await, Outcome::Queued(_));
     assert_invalid(&batch.call(7, acquire("other", "")).await, "id 7");
 
     batch.send((0..=MAX_BATCH as u64).map(|id| (100 + id, acquire("other", ""))));
@@ -126,7 +126,7 @@ async fn closing_a_stream_cancels_its_waiters_and_leaves_its_leases() {
     let cluster = formed(1).await;
     let (mut batch, http) = (Batch::open(cluster.grpc(0)).await, Http(cluster.http(0)));
     let Outcome::Granted(granted) = batch.call(1, acquire("job", "")).await else { panic!("not granted") };
-    assert!(matches!(batch.call(2, acquire("job", "waiter")).await, Outcome::Queued(_)));
+    std::assert_matches!(batch.call(2, acquire("job", "waiter")).await, Outcome::Queued(_));
     http.queue_becomes("job", &["waiter"]).await;
     drop(batch);
     http.queue_becomes("job", &[]).await;
@@ -164,7 +164,7 @@ async fn abandoning_a_lease_id_frees_what_it_won_on_another_node() {
     let Outcome::Granted(granted) = first.call(1, acquire).await else { panic!("not granted") };
     let abandon =
         Call::Abandon(AbandonRequest { name: "job".into(), also: Vec::new(), lease_id, acquire_id: None });
-    assert!(matches!(second.call(1, abandon).await, Outcome::Released(_)));
+    std::assert_matches!(second.call(1, abandon).await, Outcome::Released(_));
     assert!(Http(cluster.http(2)).take("job").await.token > granted.token);
 }
 

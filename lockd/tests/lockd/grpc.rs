@@ -60,10 +60,10 @@ async fn held_and_lost_are_outcomes_and_any_node_answers_any_call() {
     }
 
     let renewed = renew(node(1), "job", &granted).await;
-    assert!(matches!(renewed, renew_reply::Outcome::Renewed(renewed) if renewed.valid_ms > LONG_MS / 2));
+    std::assert_matches!(renewed, renew_reply::Outcome::Renewed(renewed) if renewed.valid_ms > LONG_MS / 2);
     assert!(release(node(2), "job", &granted).await);
     assert!(take(node(1), request("job", "bob")).await.token > granted.token);
-    assert!(matches!(renew(node(0), "job", &granted).await, renew_reply::Outcome::Lost(_)));
+    std::assert_matches!(renew(node(0), "job", &granted).await, renew_reply::Outcome::Lost(_));
     assert!(!release(node(0), "job", &granted).await);
 }
 

@@ -277,7 +277,7 @@ async fn an_outage_puts_a_lease_at_risk_before_it_is_lost_and_it_stays_lost() {
     };
     let (remaining, (), refused) = tokio::join!(warned, guard.lost(), client.lock("c").acquire());
     assert!(remaining > Duration::ZERO && remaining <= ms(1000), "{remaining:?}");
-    assert!(matches!(refused, Err(Error::Unavailable(cause)) if cause.contains(&node.endpoint())));
+    std::assert_matches!(refused, Err(Error::Unavailable(cause)) if cause.contains(&node.endpoint()));
 
     let renewed = lasting.renewed();
     node.restart().await;

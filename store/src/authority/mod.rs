@@ -88,7 +88,7 @@ fn failure(cause: impl fmt::Display) -> Failure {
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("these types have no map or sequence of unknown length")
+    postcard::to_vec(value).expect("these types have no map or sequence of unknown length")
 }
 
 /// The seats, as one server knows them.

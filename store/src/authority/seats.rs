@@ -64,7 +64,7 @@ mod tests {
 
     #[test]
     fn a_founder_takes_voters_once_two_have_caught_up() {
-        assert!(matches!(decide(&[1], &[1], &[], &[1, 2]), Some(Move::Admit(2, _))));
+        std::assert_matches!(decide(&[1], &[1], &[], &[1, 2]), Some(Move::Admit(2, _)));
         assert_eq!(decide(&[1, 2, 3], &[1], &[2], &[1, 2, 3]), None);
         assert_eq!(decide(&[1, 2, 3], &[1], &[2, 3], &[1, 2, 3]), Some(Move::Voters([1, 2, 3].into())));
     }

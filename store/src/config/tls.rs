@@ -84,7 +84,7 @@ impl TlsSettings {
             return Ok(());
         }
         let own = identity("tls", &self.cert_file, &self.key_file)?;
-        let authorities = Some(Path::new(&self.ca_file)).filter(|_| !self.ca_file.is_empty());
+        let authorities = (!self.ca_file.is_empty()).then(|| Path::new(&self.ca_file));
         if self.port.is_some() {
             let own = own.ok_or_else(|| wrong("tls-port", "it needs tls-cert-file and tls-key-file"))?;
             let verifier = match (self.client_certificates, authorities) {

@@ -39,7 +39,7 @@ impl<'a> Frame<'a> {
     pub fn encode(&self) -> Bytes {
         let mut bytes = Vec::new();
         match *self {
-            Self::Head(ref head) => bytes = postcard::to_extend(head, vec![0]).expect("a head is plain data"),
+            Self::Head(ref head) => bytes = postcard::to_vec(&(0u8, head)).expect("a head is plain data"),
             Self::Stream(offset, commands) => {
                 bytes.reserve_exact(9 + commands.len());
                 bytes.put_u8(1);

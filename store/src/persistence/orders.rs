@@ -39,7 +39,7 @@ impl Orders {
     /// `None` says that the node has left its authority.
     pub fn save(&self, order: Option<&Order>) -> io::Result<()> {
         let mut journal = self.open(&mut None).map_err(io::Error::other)?;
-        journal.append(&postcard::to_stdvec(&order).map_err(io::Error::other)?)?;
+        journal.append(&postcard::to_vec(&order).map_err(io::Error::other)?)?;
         journal.close()
     }
 }

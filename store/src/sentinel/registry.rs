@@ -66,7 +66,8 @@ impl Registry {
     pub fn set(&self, name: &str, options: &[&str]) -> Result<(), String> {
         let watch = self.get(name)?;
         let mut monitor = watch.view.lock().monitor.clone();
-        let options: Vec<_> = options.chunks_exact(2).map(|it| (it[0].to_ascii_lowercase(), it[1])).collect();
+        let options: Vec<_> =
+            options.as_chunks().0.iter().map(|&[name, value]| (name.to_ascii_lowercase(), value)).collect();
         options.iter().try_for_each(|(option, value)| monitor.set(option, value))?;
         self.amend(name, Some(monitor.clone()))?;
         let mut view = watch.view.lock();

@@ -19,7 +19,8 @@ use rustix::{
 };
 use rustls::{ClientConfig, ServerConfig};
 
-use self::session::{HANDSHAKE_PATIENCE, Session};
+pub use self::session::HANDSHAKE_PATIENCE;
+use self::session::Session;
 pub use self::stream::Stream;
 use crate::failover::Address;
 

@@ -21,6 +21,7 @@ use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerCon
 use socket2::SockRef;
 use tokio::io::Interest;
 
+/// A TLS handshake that takes longer is given up, on every port and at either end.
 pub const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Session {

@@ -40,7 +40,7 @@ impl Bench {
     fn new() -> Self {
         let mut bench = Self::start(Vec::new(), "first", Moment::BOOT);
         bench.send(Op::Enlist(roster()));
-        assert!(matches!(bench.ask(Question::Admit(DeploymentId(1))), Answer::Yes));
+        std::assert_matches!(bench.ask(Question::Admit(DeploymentId(1))), Answer::Yes);
         bench
     }
 
@@ -89,7 +89,7 @@ fn hand_overs_under_a_cover_need_no_sync_and_still_bind_after_a_power_cut() {
         let ballot = Ballot { ttl, ..ballot("a", lease(id, token)) };
         let sync = bench.send(Op::Ask(RoundId(1), Question::Vote { ballot, ticket: Some(Ticket(1)) })).sync;
         let on_disk = bench.journal.clone();
-        assert!(matches!(bench.release(lease(id, token)), Answer::Yes));
+        std::assert_matches!(bench.release(lease(id, token)), Answer::Yes);
         sync.then_some(on_disk)
     };
     let on_disk = hand_over(&mut bench, 1, 10, TTL).unwrap();
@@ -101,17 +101,17 @@ fn hand_overs_under_a_cover_need_no_sync_and_still_bind_after_a_power_cut() {
     );
 
     let mut cut = Bench::start(on_disk, "second", Moment::BOOT);
-    assert!(matches!(cut.renew(lease(1, 10)), Answer::Held { .. }));
+    std::assert_matches!(cut.renew(lease(1, 10)), Answer::Held { .. });
     cut.pass(399);
-    assert!(matches!(cut.vote(lease(5, 2_000_000)), Answer::Held { .. }));
+    std::assert_matches!(cut.vote(lease(5, 2_000_000)), Answer::Held { .. });
     cut.pass(1);
-    assert!(matches!(cut.vote(lease(5, 1_000_010)), Answer::LowToken { .. }));
+    std::assert_matches!(cut.vote(lease(5, 1_000_010)), Answer::LowToken { .. });
 
     bench.pass(100);
     bench.voter.tick(bench.now);
     assert!(bench.send(Op::Ping(CoordinatorId(1), None)).sync);
     let mut lifted = Bench::start(bench.journal, "second", Moment::BOOT);
-    assert!(matches!(lifted.vote(lease(5, 1_000_013)), Answer::Yes));
+    std::assert_matches!(lifted.vote(lease(5, 1_000_013)), Answer::Yes);
 }
 
 #[test]
@@ -126,17 +126,17 @@ fn a_lease_that_was_just_handed_over_is_renewed_after_a_clean_stop_and_a_reboot(
     let mut journal = Vec::new();
     Snapshot::default().write_next(&Storage::open(dir.path()).unwrap().1, usize::MAX, &mut journal);
     let mut rebooted = Bench::start(journal, "second", Moment::BOOT);
-    assert!(matches!(rebooted.renew(lease(1, 10)), Answer::Renewed { .. }));
+    std::assert_matches!(rebooted.renew(lease(1, 10)), Answer::Renewed { .. });
 }
 
 #[test]
 fn a_token_must_pass_the_mark_even_after_a_release_and_a_reboot() {
     let mut bench = Bench::new();
-    assert!(matches!(bench.vote(lease(1, 10)), Answer::Yes));
-    assert!(matches!(bench.release(lease(1, 10)), Answer::Yes));
+    std::assert_matches!(bench.vote(lease(1, 10)), Answer::Yes);
+    std::assert_matches!(bench.release(lease(1, 10)), Answer::Yes);
     let mut bench = Bench::start(bench.journal, "second", Moment::BOOT);
-    assert!(matches!(bench.vote(lease(2, 10)), Answer::LowToken { mark: Token(10) }));
-    assert!(matches!(bench.vote(lease(2, 11)), Answer::Yes));
+    std::assert_matches!(bench.vote(lease(2, 10)), Answer::LowToken { mark: Token(10) });
+    std::assert_matches!(bench.vote(lease(2, 11)), Answer::Yes);
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn a_late_undo_or_release_spares_a_later_attempt_of_the_same_lease() {
     bench.vote(lease(1, 11));
     bench.send(Op::Undo { names: names("a"), attempt: AttemptId(10) });
     bench.release(lease(1, 10));
-    assert!(matches!(bench.renew(lease(1, 11)), Answer::Renewed { .. }));
+    std::assert_matches!(bench.renew(lease(1, 11)), Answer::Renewed { .. });
 }
 
 #[test]
@@ -155,15 +155,15 @@ fn undoing_a_later_attempt_spares_the_one_that_won() {
     bench.vote(lease(1, 10));
     bench.vote(lease(1, 11));
     bench.send(Op::Undo { names: names("a"), attempt: AttemptId(11) });
-    assert!(matches!(bench.vote(lease(2, 12)), Answer::Held { .. }));
+    std::assert_matches!(bench.vote(lease(2, 12)), Answer::Held { .. });
 }
 
 #[test]
 fn only_the_very_attempt_is_renewed() {
     let mut bench = Bench::new();
     bench.vote(lease(1, 11));
-    assert!(matches!(bench.renew(lease(1, 10)), Answer::Lacking { .. }));
-    assert!(matches!(bench.renew(lease(2, 9)), Answer::Held { .. }));
+    std::assert_matches!(bench.renew(lease(1, 10)), Answer::Lacking { .. });
+    std::assert_matches!(bench.renew(lease(2, 9)), Answer::Held { .. });
 }
 
 #[test]
@@ -172,9 +172,9 @@ fn a_repair_is_synced_and_needs_an_unmoved_mark() {
     bench.vote(lease(2, 20));
     bench.release(lease(2, 20));
     bench.send(Op::Repair { ballot: ballot("a", lease(1, 10)), witness: 0 });
-    assert!(matches!(bench.renew(lease(1, 10)), Answer::Lacking { witness: 20 }));
+    std::assert_matches!(bench.renew(lease(1, 10)), Answer::Lacking { witness: 20 });
     assert!(bench.send(Op::Repair { ballot: ballot("a", lease(1, 10)), witness: 20 }).sync);
-    assert!(matches!(bench.renew(lease(1, 10)), Answer::Renewed { .. }));
+    std::assert_matches!(bench.renew(lease(1, 10)), Answer::Renewed { .. });
 }
 
 #[test]
@@ -184,15 +184,15 @@ fn a_minimum_hold_outlasts_a_release_and_a_reboot_but_not_a_revocation() {
         ballot: Ballot { hold: Ttl::from_millis(1000), ..ballot("a", lease(1, 10)) },
         ticket: None,
     });
-    assert!(matches!(bench.release(lease(1, 10)), Answer::Yes));
-    assert!(matches!(bench.renew(lease(1, 10)), Answer::Lacking { .. }));
+    std::assert_matches!(bench.release(lease(1, 10)), Answer::Yes);
+    std::assert_matches!(bench.renew(lease(1, 10)), Answer::Lacking { .. });
     let mut rebooted = Bench::start(bench.journal.clone(), "second", Moment::BOOT);
     rebooted.pass(999);
-    assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Held { .. }));
+    std::assert_matches!(rebooted.vote(lease(2, 11)), Answer::Held { .. });
     rebooted.pass(1);
-    assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Yes));
+    std::assert_matches!(rebooted.vote(lease(2, 11)), Answer::Yes);
     bench.ask(Question::Revoke { name: "a".into(), leases: vec![lease(1, 10)], at_once: false });
-    assert!(matches!(bench.vote(lease(2, 11)), Answer::Yes));
+    std::assert_matches!(bench.vote(lease(2, 11)), Answer::Yes);
 }
 
 #[test]
@@ -206,13 +206,13 @@ fn a_revocation_is_synced_spares_a_successor_and_bars_a_repair() {
     let mut bench = Bench::new();
     bench.send(revoke(1, 10));
     bench.send(Op::Repair { ballot: ballot("a", lease(1, 10)), witness: 0 });
-    assert!(matches!(bench.vote(lease(2, 11)), Answer::Yes));
+    std::assert_matches!(bench.vote(lease(2, 11)), Answer::Yes);
     bench.send(revoke(1, 10));
-    assert!(matches!(bench.renew(lease(2, 11)), Answer::Renewed { .. }));
+    std::assert_matches!(bench.renew(lease(2, 11)), Answer::Renewed { .. });
     assert!(bench.send(revoke(2, 11)).sync);
     let mut rebooted = Bench::start(bench.journal, "second", Moment::BOOT);
-    assert!(matches!(rebooted.renew(lease(2, 11)), Answer::Revoked));
-    assert!(matches!(rebooted.vote(lease(3, 12)), Answer::Held { .. }));
+    std::assert_matches!(rebooted.renew(lease(2, 11)), Answer::Revoked);
+    std::assert_matches!(rebooted.vote(lease(3, 12)), Answer::Held { .. });
 }
 
 #[test]
@@ -221,8 +221,8 @@ fn a_readers_token_must_pass_only_its_own_lease_ids() {
     let mut bench = Bench::new();
     bench.vote(reader(1, 20));
     bench.release(reader(1, 20));
-    assert!(matches!(bench.vote(reader(1, 10)), Answer::LowToken { mark: Token(20) }));
-    assert!(matches!(bench.vote(reader(2, 10)), Answer::Yes));
+    std::assert_matches!(bench.vote(reader(1, 10)), Answer::LowToken { mark: Token(20) });
+    std::assert_matches!(bench.vote(reader(2, 10)), Answer::Yes);
 }
 
 #[test]
@@ -230,14 +230,14 @@ fn a_retried_permit_is_led_to_the_number_that_it_has() {
     let permit = |id, token, number| Lease { mode: Mode::Permit { of: 3, number }, ..lease(id, token) };
     let mut bench = Bench::new();
     bench.vote(permit(1, 10, 2));
-    assert!(matches!(bench.vote(permit(1, 11, 0)), Answer::Held { free: Some(2), .. }));
-    assert!(matches!(bench.vote(permit(2, 12, 2)), Answer::Held { free: Some(0 | 1), .. }));
+    std::assert_matches!(bench.vote(permit(1, 11, 0)), Answer::Held { free: Some(2), .. });
+    std::assert_matches!(bench.vote(permit(2, 12, 2)), Answer::Held { free: Some(0 | 1), .. });
 }
 
 #[test]
 fn a_permit_that_the_semaphore_does_not_have_gets_no_vote() {
     let permit = Lease { mode: Mode::Permit { of: 3, number: 3 }, ..lease(1, 10) };
-    assert!(matches!(Bench::new().vote(permit), Answer::No));
+    std::assert_matches!(Bench::new().vote(permit), Answer::No);
 }
 
 #[test]
@@ -251,9 +251,9 @@ fn a_reboot_starts_again_only_what_was_left_of_a_minimum_hold() {
         step(&mut bench, lease(1, 10));
         let mut rebooted = Bench::start(bench.journal, "second", Moment::BOOT);
         rebooted.pass(left - 1);
-        assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Held { .. }));
+        std::assert_matches!(rebooted.vote(lease(2, 11)), Answer::Held { .. });
         rebooted.pass(1);
-        assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Yes));
+        std::assert_matches!(rebooted.vote(lease(2, 11)), Answer::Yes);
     }
 }
 
@@ -263,12 +263,12 @@ fn a_restart_keeps_deadlines_and_a_reboot_gives_a_full_ttl() {
     bench.vote(lease(1, 10));
     bench.pass(400);
     let mut restarted = Bench::start(bench.journal.clone(), "first", bench.now);
-    assert!(matches!(restarted.vote(lease(2, 11)), Answer::Yes));
+    std::assert_matches!(restarted.vote(lease(2, 11)), Answer::Yes);
     let mut rebooted = Bench::start(bench.journal, "second", bench.now);
     rebooted.pass(399);
-    assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Held { .. }));
+    std::assert_matches!(rebooted.vote(lease(2, 11)), Answer::Held { .. });
     rebooted.pass(1);
-    assert!(matches!(rebooted.vote(lease(2, 11)), Answer::Yes));
+    std::assert_matches!(rebooted.vote(lease(2, 11)), Answer::Yes);
 }
 
 #[test]
@@ -278,14 +278,14 @@ fn a_reboot_does_not_revive_an_expired_vote_beside_its_successor() {
     bench.pass(400);
     bench.vote(lease(2, 11));
     let mut bench = Bench::start(bench.journal, "second", Moment::BOOT);
-    assert!(matches!(bench.renew(lease(1, 10)), Answer::Held { .. }));
+    std::assert_matches!(bench.renew(lease(1, 10)), Answer::Held { .. });
 }
 
 #[test]
 fn a_joining_voter_gives_no_vote_and_its_copies_confirm_no_renewal() {
     let mut bench = Bench::start(Vec::new(), "first", Moment::BOOT);
     bench.send(Op::Enlist(roster()));
-    assert!(matches!(bench.vote(lease(2, 11)), Answer::Refused));
+    std::assert_matches!(bench.vote(lease(2, 11)), Answer::Refused);
     let vote = VoteInfo {
         lease: lease(1, 10),
         owner: "".into(),
@@ -297,8 +297,8 @@ fn a_joining_voter_gives_no_vote_and_its_copies_confirm_no_renewal() {
     let names = vec![Listed { name: "a".into(), votes: vec![vote], waiters: Vec::new() }];
     bench.ask(Question::Import(Box::new(Page { names, more: false, mark: Token(10) })));
     bench.ask(Question::Admit(DeploymentId(1)));
-    assert!(matches!(bench.vote(lease(2, 11)), Answer::Held { .. }));
-    assert!(matches!(bench.renew(lease(1, 10)), Answer::Lacking { .. }));
+    std::assert_matches!(bench.vote(lease(2, 11)), Answer::Held { .. });
+    std::assert_matches!(bench.renew(lease(1, 10)), Answer::Lacking { .. });
 }
 
 #[test]
@@ -306,8 +306,8 @@ fn a_voter_that_has_moved_to_another_roster_refuses_rounds_of_the_old_one() {
     let mut bench = Bench::new();
     bench.vote(lease(1, 10));
     bench.send(Op::Enlist(Roster::after(&[&roster()], &[ID])));
-    assert!(matches!(bench.renew(lease(1, 10)), Answer::Refused));
-    assert!(matches!(bench.vote(lease(1, 11)), Answer::Refused));
+    std::assert_matches!(bench.renew(lease(1, 10)), Answer::Refused);
+    std::assert_matches!(bench.vote(lease(1, 11)), Answer::Refused);
 }
 
 #[test]
@@ -356,10 +356,10 @@ fn a_release_that_a_successor_has_overtaken_still_finds_its_lease_once() {
         let mut bench = Bench::new();
         bench.vote(lease(1, 10));
         bench.send(Op::Undo { names: names("a"), attempt: AttemptId(10) });
-        assert!(matches!(bench.vote(lease(2, 11)), Answer::Yes));
+        std::assert_matches!(bench.vote(lease(2, 11)), Answer::Yes);
         bench.pass(delay);
         assert_eq!(matches!(bench.release(lease(1, 10)), Answer::Yes), was_live);
-        assert!(matches!(bench.release(lease(1, 10)), Answer::No));
+        std::assert_matches!(bench.release(lease(1, 10)), Answer::No);
     }
 }
 

@@ -143,7 +143,7 @@ impl<Out: Serialize, In: DeserializeOwned> Wire<Out, In> {
 
 /// Appends a value in postcard's encoding.
 pub(super) fn serialize(value: &impl Serialize, out: &mut Vec<u8>) {
-    *out = postcard::to_extend(value, std::mem::take(out)).expect("a vector takes any value");
+    postcard::to_extend(value, out).expect("a vector takes any value");
 }
 
 #[cfg(test)]
@@ -172,6 +172,6 @@ mod tests {
         let (_voter, wire) = tokio::join!(voter, CoordinatorWire::connect(&address, &credentials));
         let mut wire = wire.unwrap();
         let events = poll_fn(|cx| wire.poll_receive(cx)).await.unwrap();
-        assert!(matches!(events[..], [Event::Answer(RoundId(7), Answer::Yes)]));
+        std::assert_matches!(events[..], [Event::Answer(RoundId(7), Answer::Yes)]);
     }
 }

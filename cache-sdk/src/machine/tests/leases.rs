@@ -25,9 +25,9 @@ fn the_watchdog_renews_every_third_of_the_ttl_and_retries_a_refusal() {
         bench.pass(ms(1));
         bench.answer(failure(Code::ResourceExhausted));
         bench.pass(ms(50));
-        assert!(matches!(bench.answer(RENEWED), Call::Renew(renew) if renew.lease == "lease"));
+        std::assert_matches!(bench.answer(RENEWED), Call::Renew(renew) if renew.lease == "lease");
     }
-    assert!(matches!(bench.state(handle), State::Held(hold) if hold.renewals == 10 && !hold.at_risk));
+    std::assert_matches!(bench.state(handle), State::Held(hold) if hold.renewals == 10 && !hold.at_risk);
 }
 
 #[test]
@@ -35,15 +35,15 @@ fn an_unrenewed_lease_is_at_risk_then_lost_and_is_released_only_when_dropped() {
     let (mut bench, handle) = Bench::holding(ask());
     bench.machine.poll_changed();
     bench.pass(ms(2000));
-    assert!(matches!(bench.state(handle), State::Held(hold) if hold.at_risk));
+    std::assert_matches!(bench.state(handle), State::Held(hold) if hold.at_risk);
     assert_eq!(bench.machine.poll_changed(), Some(handle));
     bench.pass(ms(968));
     assert_eq!(bench.state(handle), State::Failed(Error::Lost));
     assert_eq!(bench.machine.poll_changed(), Some(handle));
-    assert!(matches!(bench.only().1, Call::Renew(_)));
+    std::assert_matches!(bench.only().1, Call::Renew(_));
 
     bench.machine.forget(bench.now, handle);
-    assert!(matches!(bench.answer(LOST), Call::Release(_)));
+    std::assert_matches!(bench.answer(LOST), Call::Release(_));
     assert!(bench.machine.is_idle());
 }
 
@@ -65,7 +65,7 @@ fn a_grant_after_a_long_wait_is_handed_over_only_if_a_renewal_confirms_it() {
         bench.pass(ms(5000));
         bench.answer(granted());
         assert_eq!(bench.state(handle), State::Acquiring);
-        assert!(matches!(bench.answer(confirmation), Call::Renew(_)));
+        std::assert_matches!(bench.answer(confirmation), Call::Renew(_));
         assert_eq!(bench.is_held(handle), held);
         assert_eq!(bench.state(handle) == State::Failed(Error::Lost), !held);
     }
@@ -105,7 +105,7 @@ fn the_longest_hold_ends_the_lease_and_frees_the_lock() {
     assert!(bench.is_held(handle));
     bench.pass(ms(1));
     assert_eq!(bench.state(handle), State::Failed(Error::Lost));
-    assert!(matches!(bench.only().1, Call::Release(_)));
+    std::assert_matches!(bench.only().1, Call::Release(_));
 }
 
 #[test]
@@ -183,7 +183,7 @@ fn terms_out_of_range_are_refused_without_a_request() {
         (Ask { longest_hold: Duration::ZERO, ..ask() }, "longest hold"),
     ] {
         let handle = bench.acquire(ask);
-        assert!(matches!(bench.state(handle), State::Failed(Error::Invalid(why)) if why.contains(cause)));
+        std::assert_matches!(bench.state(handle), State::Failed(Error::Invalid(why)) if why.contains(cause));
     }
     assert_eq!(bench.sent(), []);
 }

@@ -39,7 +39,7 @@ fn a_node_without_a_quorum_is_left_at_once_and_leases_are_renewed_on_the_next() 
     bench.close();
     bench.greet("ours");
     bench.pass(ms(1));
-    assert!(matches!(bench.answer(RENEWED), Call::Renew(_)));
+    std::assert_matches!(bench.answer(RENEWED), Call::Renew(_));
     assert!(bench.is_held(handle));
 }
 
@@ -96,7 +96,7 @@ fn an_acquire_gives_up_after_its_patience_or_its_wait_and_names_each_node() {
     bench.pass(ms(3000));
     assert_eq!(bench.state(waiting), State::Acquiring);
     bench.pass(ms(500));
-    assert!(matches!(bench.state(waiting), State::Failed(Error::Unavailable(_))));
+    std::assert_matches!(bench.state(waiting), State::Failed(Error::Unavailable(_)));
 }
 
 #[test]
@@ -105,10 +105,10 @@ fn a_release_that_failed_for_its_caller_is_still_sent_when_a_node_returns() {
     bench.close();
     bench.machine.release(bench.now, handle);
     bench.pass(PATIENCE);
-    assert!(matches!(bench.state(handle), State::Failed(Error::Unavailable(_))));
+    std::assert_matches!(bench.state(handle), State::Failed(Error::Unavailable(_)));
     bench.machine.forget(bench.now, handle);
     bench.greet("ours");
-    assert!(matches!(bench.answer(RELEASED), Call::Release(_)));
+    std::assert_matches!(bench.answer(RELEASED), Call::Release(_));
     assert!(bench.machine.is_idle());
 }
 
@@ -148,7 +148,7 @@ fn another_deployment_is_refused_until_every_endpoint_names_it_and_then_leases_a
 
     bench.pass(ms(25));
     bench.greet("theirs");
-    assert!(matches!(bench.only().1, Call::Acquire(_)));
+    std::assert_matches!(bench.only().1, Call::Acquire(_));
     assert_eq!(bench.state(handle), State::Failed(Error::Lost));
 }
 
@@ -163,5 +163,5 @@ fn a_node_that_is_slow_to_refuse_does_not_use_up_the_patience_but_only_once() {
     assert_eq!(bench.state(handle), State::Acquiring);
     bench.close();
     bench.pass(ms(100));
-    assert!(matches!(bench.state(handle), State::Failed(Error::Unavailable(_))));
+    std::assert_matches!(bench.state(handle), State::Failed(Error::Unavailable(_)));
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use cache_sdk::Client;
 use lockd_examples::{given_endpoints, open_database};
 use rustix::process::{Signal, getpid, kill_process};
-use sqlx::AnyPool;
+use sqlx::{AnyPool, AssertSqlSafe};
 
 use crate::SLEEPER;
 
@@ -64,7 +64,7 @@ impl Shop {
         let mut reading = self.database.begin().await?;
         let read = format!("UPDATE flash_sale_stock SET token = $1 {check} RETURNING remaining");
         let remaining: Option<i64> =
-            sqlx::query_scalar(&read).bind(token).fetch_optional(&mut *reading).await?;
+            sqlx::query_scalar(AssertSqlSafe(read)).bind(token).fetch_optional(&mut *reading).await?;
         reading.commit().await?;
         let remaining = match remaining {
             None => return Ok(Outcome::Stale),
@@ -82,9 +82,8 @@ impl Shop {
         // Returning early rolls this back.
         let mut writing = self.database.begin().await?;
         let write = format!("UPDATE flash_sale_stock SET token = $1, remaining = $2 {check}");
-        if sqlx::query(&write).bind(token).bind(remaining - 1).execute(&mut *writing).await?.rows_affected()
-            == 0
-        {
+        let write = sqlx::query(AssertSqlSafe(write)).bind(token).bind(remaining - 1);
+        if write.execute(&mut *writing).await?.rows_affected() == 0 {
             return Ok(Outcome::Stale);
         }
         let order = sqlx::query("INSERT INTO flash_sale_orders VALUES ($1) ON CONFLICT (buyer) DO NOTHING");

@@ -141,7 +141,10 @@ fn a_lease_that_one_voter_refused_is_renewed_once_by_the_coordinator() {
     bench.answer(&[2], 1, &held(5));
     bench.pass(20);
     let sent = bench.sent_to(2);
-    assert!(matches!(sent[..], [Op::Undo { attempt: AttemptId(9), .. }, Op::Ask(_, Question::Renew { .. })]));
+    std::assert_matches!(
+        sent[..],
+        [Op::Undo { attempt: AttemptId(9), .. }, Op::Ask(_, Question::Renew { .. })]
+    );
 
     bench.answer(&[0, 1], 2, &renewed());
     bench.answer(&[2], 2, &held(5000));
@@ -157,7 +160,7 @@ fn a_release_and_the_next_waiters_attempt_travel_together() {
     bench.sent_to(0);
     bench.release();
     let sent = bench.sent_to(0);
-    assert!(matches!(sent[..], [Op::Ask(_, Question::Release { .. }), Op::Ask(_, Question::Vote { .. })]));
+    std::assert_matches!(sent[..], [Op::Ask(_, Question::Release { .. }), Op::Ask(_, Question::Vote { .. })]);
 }
 
 #[test]
@@ -171,7 +174,7 @@ fn a_voter_that_returns_is_sent_the_releases_and_the_waiters_that_it_missed() {
     assert!(bench.sent_to(2).is_empty());
     bench.connect(2);
     let sent = bench.sent_to(2);
-    assert!(matches!(sent[..], [Op::Ask(_, Question::Release { .. }), Op::Wait { .. }]));
+    std::assert_matches!(sent[..], [Op::Ask(_, Question::Release { .. }), Op::Wait { .. }]);
 }
 
 #[test]
@@ -195,7 +198,7 @@ fn a_made_up_ticket_does_not_raise_later_ones() {
     let terms = Terms { name: "x", wait_ms: 1000, ticket: Some(u64::MAX), ..Terms::default() };
     bench.call(Call::Acquire(terms.check().unwrap()));
     bench.answer(&[0, 1, 2], 1, &held(100));
-    assert!(matches!(bench.coordinator.take_output().outcomes[..], [(_, Outcome::Queued(Ticket(1000)))]));
+    std::assert_matches!(bench.coordinator.take_output().outcomes[..], [(_, Outcome::Queued(Ticket(1000)))]);
 }
 
 #[test]
@@ -205,18 +208,18 @@ fn under_overload_renewals_and_releases_pass_the_acquires_which_are_soon_refused
     assert_eq!(bench.sent_to(0).len(), overload::MOST_ASKING);
     bench.renew();
     bench.release();
-    assert!(matches!(
+    std::assert_matches!(
         bench.sent_to(0)[..],
         [Op::Ask(_, Question::Renew { .. }), Op::Ask(_, Question::Release { .. })]
-    ));
+    );
 
     (1..=3).for_each(|round| bench.answer(&[0, 1, 2], round, &Answer::Yes));
     bench.pass(499);
-    assert!(matches!(bench.sent_to(0)[..], [Op::Ask(_, Question::Vote { .. })]));
+    std::assert_matches!(bench.sent_to(0)[..], [Op::Ask(_, Question::Vote { .. })]);
     bench.pass(1);
     let refused = bench.coordinator.take_output().outcomes;
-    assert!(matches!(
+    std::assert_matches!(
         refused[..],
         [(_, Outcome::Failed(Error::Limit(_))), (_, Outcome::Failed(Error::Limit(_)))]
-    ));
+    );
 }

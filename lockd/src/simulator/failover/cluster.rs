@@ -167,7 +167,7 @@ impl Cluster {
             shard.obey(own, saved.order_for(id(index)).unwrap());
         }
         for (to, envelope) in member.take_messages() {
-            self.bytes_sent += OVERHEAD + postcard::to_stdvec(&envelope).unwrap().len();
+            self.bytes_sent += OVERHEAD + postcard::to_vec(&envelope).unwrap().len();
             outbox.push((to.0[0].into(), Event::Note(envelope)));
         }
         outbox.into_iter().for_each(|(to, event)| self.post(index, to, event));
@@ -319,7 +319,7 @@ fn at_the_default_timeout_gossip_is_light_and_news_spreads_within_a_second() {
         let spread = cluster
             .run_until("a move is known", 1000 * MS, |it| it.map.version > version && it.has_converged());
         let (resumed, known) = cluster.kill_a_primary();
-        let map = postcard::to_stdvec(&*cluster.map).unwrap().len();
+        let map = postcard::to_vec(&*cluster.map).unwrap().len();
         println!(
             "{count} nodes: each sends {rate} B/s; the map has {map} B; a move is known in {} ms; writes resume in {} ms, and all know {} ms later",
             spread / MS,

@@ -49,7 +49,7 @@ async fn a_semaphore_admits_all_its_permits_and_no_more_and_its_size_is_agreed()
         join_all((0..100).map(async |at| permit(at).wait_forever().acquire().await.unwrap())).await;
     assert!(is_busy(permit(0)).await && is_busy(lock(&clients[0], "pool").shared()).await);
     let disagreeing = lock(&clients[0], "pool").permits(101).wait_forever().acquire().await;
-    assert!(matches!(disagreeing, Err(Error::Invalid(cause)) if cause.contains("has 100 permits")));
+    std::assert_matches!(disagreeing, Err(Error::Invalid(cause)) if cause.contains("has 100 permits"));
 
     permits.truncate(97);
     let inside = AtomicU32::new(0);

@@ -49,7 +49,7 @@ async fn a_watch_shows_holders_and_waiters_as_they_change() {
     assert_eq!(next().await, Ok((1, 0)));
     drop(guard);
     assert_eq!(next().await, Ok((0, 0)));
-    assert!(matches!(client.watch("").next().await, Err(Error::Invalid(_))));
+    std::assert_matches!(client.watch("").next().await, Err(Error::Invalid(_)));
 }
 
 #[tokio::test]

@@ -147,7 +147,7 @@ impl Hold {
 
     /// Answers a ping, and gives what follows with the time from which that counts.
     async fn answer(&mut self) -> (Instant, Event) {
-        assert!(matches!(self.hear().await, Some(Event::Ping(_))));
+        std::assert_matches!(self.hear().await, Some(Event::Ping(_)));
         let sent = Instant::now();
         self.0.send(Word::Pong(Pong {})).unwrap();
         (sent, self.hear().await.unwrap())
@@ -158,7 +158,7 @@ impl Hold {
 async fn a_hold_lasts_while_its_client_answers_and_to_its_deadline_once_the_stream_breaks() {
     let cluster = formed(1).await;
     let (client, mut hold) = (connect(cluster.endpoints()).await, Hold::open(&cluster, 1500).await);
-    assert!(matches!(hold.answer().await.1, Event::Granted(_)));
+    std::assert_matches!(hold.answer().await.1, Event::Granted(_));
     let (rival, mut deadline) = (tokio::spawn(lock(&client, "job").wait_forever().acquire()), Instant::now());
     for _ in 0..4 {
         let (sent, Event::Renewed(renewed)) = hold.answer().await else { panic!("it was not renewed") };
@@ -174,15 +174,15 @@ async fn a_hold_lasts_while_its_client_answers_and_to_its_deadline_once_the_stre
 async fn a_hold_is_told_of_its_revocation_and_a_grant_that_was_never_told_is_taken_back() {
     let cluster = formed(1).await;
     let (client, mut untold) = (connect(cluster.endpoints()).await, Hold::open(&cluster, LONG_MS).await);
-    assert!(matches!(untold.hear().await, Some(Event::Ping(_))));
+    std::assert_matches!(untold.hear().await, Some(Event::Ping(_)));
     drop(untold);
     let mut hold = Hold::open(&cluster, LONG_MS).await;
-    assert!(matches!(hold.answer().await.1, Event::Granted(_)));
+    std::assert_matches!(hold.answer().await.1, Event::Granted(_));
     client.revoke("job").send().await.unwrap();
-    assert!(matches!(hold.answer().await.1, Event::Lost(lost) if lost.revoked));
+    std::assert_matches!(hold.answer().await.1, Event::Lost(lost) if lost.revoked);
     assert!(is_busy(lock(&client, "job")).await);
     hold.0.send(Word::Release(Release {})).unwrap();
-    assert!(matches!([hold.hear().await, hold.hear().await], [Some(Event::Released(_)), None]));
+    std::assert_matches!([hold.hear().await, hold.hear().await], [Some(Event::Released(_)), None]);
     assert!(!is_busy(lock(&client, "job")).await);
 }
 

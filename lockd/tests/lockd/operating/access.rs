@@ -89,24 +89,24 @@ async fn the_sdk_is_told_of_a_denial_at_once_and_its_other_calls_go_on() {
         stub(cluster.grpc(0)).status(StatusRequest {}).await.unwrap_err().code(),
         Code::Unauthenticated
     );
-    assert!(matches!(Client::connect(cluster.endpoints()).await, Err(Error::Denied(_))));
+    std::assert_matches!(Client::connect(cluster.endpoints()).await, Err(Error::Denied(_)));
 
     let client = credentials.client(&cluster, "orders").connect().await.unwrap();
     let locks = [client.lock("order:1"), client.lock("user:1"), client.lock("order:2").also(["user:2"])];
     let [own, foreign, partly] = locks.map(|lock| lock.acquire());
-    assert!(matches!(
+    std::assert_matches!(
         tokio::join!(own, foreign, partly),
         (Ok(_), Err(Error::Denied(_)), Err(Error::Denied(_)))
-    ));
+    );
     assert!(client.list("order").await.is_ok() && matches!(client.list("").await, Err(Error::Denied(_))));
-    assert!(matches!(client.watch("user:1").next().await, Err(Error::Denied(_))));
+    std::assert_matches!(client.watch("user:1").next().await, Err(Error::Denied(_)));
 
     let [own, foreign] = ["orders", "users"].map(|namespace| client.cache::<u8>(namespace).build());
     let load = async || anyhow::Ok(Some(1));
     let reads = tokio::join!(own.get_or_load(1, load), foreign.get_or_load(1, load));
     assert!(matches!(reads, (Ok(Some(_)), Err(LoadError::Call(Error::Denied(_))))), "{reads:?}");
-    assert!(matches!(foreign.invalidate(1).await, Err(Error::Denied(_))));
-    assert!(matches!(foreign.begin_guard(10, 0.01).await, Err(Error::Denied(_))));
+    std::assert_matches!(foreign.invalidate(1).await, Err(Error::Denied(_)));
+    std::assert_matches!(foreign.begin_guard(10, 0.01).await, Err(Error::Denied(_)));
 }
 
 #[tokio::test]

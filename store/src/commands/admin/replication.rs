@@ -27,7 +27,7 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 fn report(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
-    reply.bulk(postcard::to_stdvec(&server.report()).map_err(|cause| format!("ERR {cause}"))?);
+    reply.bulk(postcard::to_vec(&server.report()).map_err(|cause| format!("ERR {cause}"))?);
     Ok(())
 }
 

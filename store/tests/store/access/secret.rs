@@ -17,7 +17,7 @@ async fn coordinate(address: SocketAddr, credentials: &Credentials) -> Result<()
         wire.poll_receive(cx)
     });
     let events = answer.await.unwrap();
-    assert!(matches!(events[..], [Event::Status(_), ..]));
+    std::assert_matches!(events[..], [Event::Status(_), ..]);
     Ok(())
 }
 

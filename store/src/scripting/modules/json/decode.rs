@@ -151,7 +151,7 @@ impl Decoder<'_> {
 
 /// Reads `\uXXXX`, or two of them that are a surrogate pair.
 fn unicode(text: &[u8]) -> Option<char> {
-    let units = text.chunks_exact(6).take(2).map_while(|escape| {
+    let units = text.as_chunks::<6>().0.iter().take(2).map_while(|escape| {
         let add = |unit: u16, &digit: &u8| Some(unit << 4 | char::from(digit).to_digit(16)? as u16);
         escape.strip_prefix(b"\\u")?.iter().try_fold(0, add)
     });
