@@ -16,6 +16,7 @@ mod http;
 mod locks;
 mod metrics;
 mod node;
+mod shown;
 #[cfg(test)]
 mod simulator;
 pub mod testing;

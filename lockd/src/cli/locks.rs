@@ -1,9 +1,10 @@
 //! `lockd locks`: the locks in use.
 
-use cache_sdk::{Holder, LockInfo, Mode};
-use serde_json::{Value, json};
+use cache_sdk::LockInfo;
+use serde::Serialize;
 
 use super::{endpoints::Endpoints, exit::Failure, output};
+use crate::shown;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -16,12 +17,15 @@ pub(super) struct Args {
     endpoints: Endpoints,
 }
 
+#[derive(Serialize)]
+struct Listing {
+    locks: Vec<shown::Lock>,
+}
+
 pub(super) async fn main(args: Args) -> Result<u8, Failure> {
     let locks = args.endpoints.connect().await?.list(args.prefix.unwrap_or_default()).await?;
     output::print(&if args.json {
-        // One at a time: as one tree, a long list would take several times the memory.
-        let each: Vec<_> = locks.iter().map(|lock| to_json(lock).to_string()).collect();
-        format!(r#"{{"locks":[{}]}}"#, each.join(","))
+        output::json(&Listing { locks: locks.into_iter().map(Into::into).collect() })
     } else {
         output::table(["NAME", "OWNER", "TOKEN", "EXPIRES IN", "WAITERS", "HOW"], locks.iter().flat_map(rows))
     })?;
@@ -46,28 +50,5 @@ fn rows(lock: &LockInfo) -> impl Iterator<Item = [String; 6]> {
     let nobody = lock.holders.is_empty().then(|| ["-"; 4].map(String::from));
     holders.chain(nobody).map(|[owner, token, expires_in, how]| {
         [lock.name.clone(), owner, token, expires_in, lock.waiters.len().to_string(), how]
-    })
-}
-
-/// As the HTTP API has it.
-pub(super) fn holder_json(holder: &Holder) -> Value {
-    let mut json = json!({ "owner": holder.owner, "token": holder.token.get(), "expires_in_ms": holder.expires_in.as_millis() });
-    let flags = [
-        ("shared", holder.mode == Mode::Shared),
-        ("revoked", holder.is_revoked),
-        ("released", holder.is_released),
-    ];
-    flags.into_iter().filter(|(_, is_set)| *is_set).for_each(|(flag, _)| json[flag] = true.into());
-    if let Mode::Permit(of) = holder.mode {
-        json["permits"] = of.into();
-    }
-    json
-}
-
-pub(super) fn to_json(lock: &LockInfo) -> Value {
-    json!({
-        "name": lock.name,
-        "holders": lock.holders.iter().map(holder_json).collect::<Value>(),
-        "waiters": lock.waiters.iter().map(|waiter| json!({ "owner": waiter.owner })).collect::<Value>(),
     })
 }

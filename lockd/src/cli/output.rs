@@ -1,8 +1,12 @@
 //! Prints tables, JSON and messages. Names and owners are other people's text, and may hold anything.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    iter,
+};
 
-use comfy_table::{Table, presets::NOTHING};
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use super::exit::Failure;
 
@@ -25,13 +29,28 @@ pub(super) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let mut table = Table::new();
-    table.load_preset(NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| harmless(&cell))));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
+    let rows = rows.into_iter().map(|row| row.map(|cell| harmless(&cell)));
+    let (rows, mut widths): (Vec<_>, _) =
+        (iter::once(header.map(String::from)).chain(rows).collect(), [0; N]);
+    for row in &rows {
+        widths = std::array::from_fn(|column| widths[column].max(row[column].width()));
     }
-    table.trim_fmt()
+    let mut text = String::new();
+    for row in rows {
+        for (cell, width) in row.iter().zip(widths) {
+            text.push_str(cell);
+            text.extend(iter::repeat_n(' ', width - cell.width() + 2));
+        }
+        text.truncate(text.trim_end_matches(' ').len());
+        text.push('\n');
+    }
+    text.pop();
+    text
+}
+
+/// On one line.
+pub(super) fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("its keys are text")
 }
 
 /// Writes a command's result. A reader that has seen enough, as `head` does, is no failure.
@@ -59,5 +78,11 @@ mod tests {
         let shown = table(["NAME", "OWNER"], rows);
         assert_eq!(shown.lines().nth(1), Some(r"a\u{1b}[2J\n\u{9b}\u{202e}  żółw"));
         assert_eq!(shown.lines().count(), 2);
+    }
+
+    #[test]
+    fn columns_line_up_on_a_terminal_whatever_the_script() {
+        let rows = [["注文書", "a"], ["é", ""]].map(|row| row.map(String::from));
+        assert_eq!(table(["NAME", "BY"], rows), "NAME    BY\n注文書  a\né");
     }
 }

@@ -1,8 +1,7 @@
 //! `lockd revoke`: takes a lock from its holders.
 
-use serde_json::{Value, json};
-
-use super::{endpoints::Endpoints, exit::Failure, locks::holder_json, output};
+use super::{endpoints::Endpoints, exit::Failure, output};
+use crate::shown::Revoked;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -29,9 +28,7 @@ pub(super) async fn main(args: Args) -> Result<u8, Failure> {
     request = args.token.into_iter().fold(request, |request, token| request.only(token));
     let holders = if args.now { request.now() } else { request }.send().await?;
     output::print(&match &holders[..] {
-        _ if args.json => {
-            json!({ "revoked": holders.iter().map(holder_json).collect::<Value>() }).to_string()
-        }
+        _ if args.json => output::json(&Revoked { revoked: holders.into_iter().map(Into::into).collect() }),
         [] => "There was no holder to revoke.".into(),
         _ => output::table(
             ["REVOKED", "TOKEN", "ENDS WITHIN"],

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{endpoints::Endpoints, exit::Failure, locks::to_json};
+use super::{endpoints::Endpoints, exit::Failure, output};
+use crate::shown;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -21,7 +22,7 @@ pub(super) async fn main(args: Args) -> Result<u8, Failure> {
         let lock = watch.next().await?;
         let holders: Vec<_> = lock.holders.iter().map(ToString::to_string).collect();
         let line = match &holders[..] {
-            _ if args.json => to_json(&lock).to_string(),
+            _ if args.json => output::json(&shown::Lock::from(lock)),
             [] => format!("free; {} waiting", lock.waiters.len()),
             _ => format!("held by {}; {} waiting", holders.join(" and "), lock.waiters.len()),
         };

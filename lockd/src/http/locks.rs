@@ -4,7 +4,6 @@ use axum::{
     Json, Router,
     routing::{any, get, post},
 };
-use lockd_proto::v1;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -14,7 +13,8 @@ use super::{
 };
 use crate::{
     gateway::Gateway,
-    locks::{self, Call, Error, Locks, Outcome, Terms, cursor_text, lease_text, millis},
+    locks::{Call, Error, Locks, Outcome, Terms, cursor_text, lease_text, millis},
+    shown::{Lock, Revoked},
 };
 
 type Answer<T> = Result<Json<T>, Refusal>;
@@ -92,11 +92,6 @@ pub struct RevokeRequest {
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct Revoked {
-    revoked: Vec<Holder>,
-}
-
-#[derive(Serialize, ToSchema)]
 pub struct Renewed {
     /// The lease is valid until the time at which this renewal was sent, plus this.
     valid_ms: u64,
@@ -104,38 +99,6 @@ pub struct Renewed {
 
 #[derive(Serialize, ToSchema)]
 pub struct Released {}
-
-#[derive(Serialize, ToSchema)]
-pub struct Holder {
-    pub owner: String,
-    pub token: u64,
-    /// Unless it is renewed.
-    pub expires_in_ms: u64,
-    /// This and those below are there only if they apply.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    shared: Option<bool>,
-    /// The size of the semaphore that it has a permit of.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    permits: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    revoked: Option<bool>,
-    /// It has let go, and only its minimum hold is left.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    released: Option<bool>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Waiter {
-    owner: String,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Lock {
-    name: String,
-    holders: Vec<Holder>,
-    /// In the order in which they will be served; at most the first 1,000.
-    waiters: Vec<Waiter>,
-}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -277,29 +240,5 @@ async fn list(As(locks): As<Locks>, Query(query): Query<ListRequest>) -> Answer<
             locks: listing.locks.iter().map(Into::into).collect(),
         })),
         other => other.unexpected(),
-    }
-}
-
-impl From<&locks::Holder> for Holder {
-    fn from(holder: &locks::Holder) -> Self {
-        let v1::Holder { owner, token, expires_in_ms, shared, permits, revoked, released } = holder.into();
-        let [shared, revoked, released] = [shared, revoked, released].map(|is| is.then_some(true));
-        Self {
-            owner,
-            token,
-            expires_in_ms,
-            shared,
-            permits: (permits > 0).then_some(permits),
-            revoked,
-            released,
-        }
-    }
-}
-
-impl From<&locks::Lock> for Lock {
-    fn from(locks::Lock { name, holders, waiters }: &locks::Lock) -> Self {
-        let waiters = waiters.iter().map(|owner| Waiter { owner: owner.to_string() }).collect();
-        let holders = holders.iter().take(locks::Lock::MOST_SHOWN).map(Into::into).collect();
-        Self { name: name.to_string(), holders, waiters }
     }
 }

@@ -8,8 +8,7 @@ use http::{Method, StatusCode, Uri, header::WWW_AUTHENTICATE};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::locks::Holder;
-use crate::{access::Denial, config::MOST_REQUESTS, locks::Error};
+use crate::{access::Denial, config::MOST_REQUESTS, locks::Error, shown::Holder};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Error)]

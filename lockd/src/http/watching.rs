@@ -18,11 +18,11 @@ use super::{
     Refusal,
     elections::Leadership,
     input::{As, Named},
-    locks::Lock,
 };
 use crate::{
     gateway::Gateway,
     locks::{Error, Locks},
+    shown::Lock,
 };
 
 pub fn routes() -> Router<Gateway> {
