@@ -3,8 +3,10 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod calls;
 mod chaos;
 mod follow;
+mod http;
 mod locks;
 mod progress;
 mod report;
@@ -31,6 +33,8 @@ enum Command {
     Locks(locks::Args),
     /// Reads through the cache, against a stand-in for a database
     Cache(cache::Args),
+    /// Times one call at a time through each interface, on small and large inputs
+    Calls(calls::Args),
     /// Measures `lockd follow` on PostgreSQL and MariaDB
     Follow(follow::Args),
     /// Harms three nodes under load, and checks every promise
@@ -52,8 +56,9 @@ enum Comparison {
 
 fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
-    if args.get(1).is_some_and(|first| first == servers::NODE_SUBCOMMAND) {
-        return lockd::cli::main(args.into_iter().skip(1));
+    // `lockd run` starts this program again under that name.
+    if let Some(at) = args.iter().take(2).position(|arg| arg == servers::NODE_SUBCOMMAND) {
+        return lockd::cli::main(args.into_iter().skip(at));
     }
     let is_store = args.get(1).is_some_and(|first| first == servers::STORE_SUBCOMMAND);
     match if is_store { servers::be_store(&args[2..]) } else { run(Command::parse_from(args)) } {
@@ -74,6 +79,7 @@ async fn run(command: Command) -> Result<()> {
             Command::Locks(args) => locks::run(args).await,
             Command::Compare(Comparison::Locks(args)) => locks::compare::run(args).await,
             Command::Cache(args) => cache::run(args).await,
+            Command::Calls(args) => calls::run(args).await,
             Command::Chaos(args) => chaos::run(args).await,
             Command::Follow(args) => follow::run(args).await,
             Command::Compare(Comparison::Cache(args)) => cache::compare::run(args).await,

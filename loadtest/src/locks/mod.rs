@@ -1,9 +1,9 @@
 //! `loadtest locks`: one load on one deployment. A cycle is an acquire and its release.
 
 pub mod checker;
-mod clients;
+pub mod clients;
 pub mod compare;
-mod kind;
+pub mod kind;
 mod load;
 mod plan;
 mod tally;

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod cache;
+mod calls;
 mod chaos;
 mod locks;
 #[cfg(feature = "outside")]
