@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
     runtime::Handle,
-    sync::{Semaphore, oneshot, watch},
+    sync::{Semaphore, SemaphorePermit, oneshot, watch},
     task::AbortHandle,
     time::{interval, sleep, timeout},
 };
@@ -102,8 +102,8 @@ struct Shared {
 pub(crate) struct CacheLink {
     shared: Arc<Shared>,
     pub(super) runtime: Handle,
-    /// A permit for each byte of the fills that are on their way.
-    pub(super) room_for_fills: Semaphore,
+    /// A permit for each byte of the large fills that are on their way.
+    room_for_fills: Semaphore,
     task: AbortHandle,
 }
 
@@ -141,6 +141,11 @@ impl CacheLink {
             Ok(Health::Down(error)) => Err(error.clone()),
             _ => Err(Error::Stopped),
         }
+    }
+
+    /// Keep it until the fill is answered. A small one waits for no large one.
+    pub(super) async fn room_for_fill(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        if bytes < LARGE_BYTES { None } else { self.room_for_fills.acquire_many(bytes as u32).await.ok() }
     }
 
     /// Gives `then` back if there is no stream.

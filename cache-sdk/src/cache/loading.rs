@@ -108,7 +108,7 @@ impl<T: Send + Sync + 'static> Core<T> {
                     jitter_percent: settings.jitter_percent,
                 })
             };
-            let _room = self.link.room_for_fills.acquire_many(len as u32).await;
+            let _room = self.link.room_for_fill(len).await;
             if value.is_some() {
                 self.value_bytes.store(len, Relaxed);
             }
@@ -118,7 +118,10 @@ impl<T: Send + Sync + 'static> Core<T> {
                 Ok(Answer::Outcome(outcome)) if !outcome.claim_lost => {
                     self.keep(&want.key, &value, len, basis.clone(), sent, outcome.fresh_ms)
                 }
-                Err(error @ (Error::Invalid(_) | Error::Denied(_))) => return Err(error.into()),
+                Err(error @ (Error::Invalid(_) | Error::Denied(_))) => {
+                    want.is_fill_sent.store(false, Relaxed);
+                    return Err(error.into());
+                }
                 _ => {}
             }
         }

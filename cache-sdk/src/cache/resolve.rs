@@ -69,7 +69,7 @@ pub(super) struct Core<T> {
     pub protection: Protection,
     pub counters: Counters,
     pub debt: Mutex<Debt>,
-    /// The size of the last value that went to lockd or came from it.
+    /// What the next value is expected to weigh, from the last that went to lockd or came from it.
     pub value_bytes: AtomicUsize,
 }
 
@@ -202,8 +202,7 @@ impl<T: Send + Sync + 'static> Core<T> {
             let (wait, most) = if may_wait { (deadline - now(), 1) } else { (Duration::ZERO, usize::MAX) };
             let open = wants.iter_mut().filter(|want| want.answer.is_none()).take(most);
             let lookups: Vec<_> = open.map(|want| self.look_up(want, wait, claim_ttl)).collect();
-            let wave = || (WAVE_BYTES / self.value_bytes.load(Relaxed).max(1)).min(WAVE);
-            if let failed @ Err(_) = in_waves(wave, lookups).await.into_iter().collect() {
+            if let failed @ Err(_) = in_waves(|| self.next_wave(), lookups).await.into_iter().collect() {
                 break failed;
             }
             if may_wait && wants.len() > 1 {
@@ -222,6 +221,13 @@ impl<T: Send + Sync + 'static> Core<T> {
             tracing::warn!(namespace = self.settings.namespace, "a refresh has failed: {cause}");
             self.abandon(&wants).await;
         }
+    }
+
+    /// How many keys to look up at once. Unless that finds values, the next wave is twice as large.
+    fn next_wave(&self) -> usize {
+        let bytes = self.value_bytes.load(Relaxed);
+        self.value_bytes.store(bytes / 2, Relaxed);
+        (WAVE_BYTES / bytes.max(1)).min(WAVE)
     }
 
     pub fn claim_ttl(&self, keys: usize) -> Duration {

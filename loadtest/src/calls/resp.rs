@@ -2,19 +2,19 @@
 
 use anyhow::{Context, Result};
 use lockd::testing::{Cluster, poll_until};
-use redis::{AsyncConnectionConfig, Pipeline, aio::MultiplexedConnection, cmd};
+use redis::{Pipeline, aio::MultiplexedConnection, cmd};
 
 use super::work::Call;
+use crate::servers::Redis;
 
 pub struct Resp(MultiplexedConnection);
 
 impl Resp {
     /// Waits for a node that takes writes.
     pub async fn connect(cluster: &Cluster) -> Result<Self> {
-        let (settings, mut nodes) = (AsyncConnectionConfig::new().set_response_timeout(None), (0..3).cycle());
+        let mut nodes = (0..3).cycle();
         let primary = async || {
-            let client = redis::Client::open(format!("redis://{}", cluster.resp(nodes.next()?))).ok()?;
-            let mut connection = client.get_multiplexed_async_connection_with_config(&settings).await.ok()?;
+            let mut connection = Redis::connect(cluster.resp(nodes.next()?)).await.ok()?;
             let replicas: (usize,) = Pipeline::new()
                 .set("probe", 1)
                 .ignore()

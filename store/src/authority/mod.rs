@@ -165,7 +165,8 @@ impl<M: Machine, T: Transport> Group<M, T> {
 
     /// What has stopped this server for good, such as a failed sync. The group must be opened again.
     pub fn breakdown(&self) -> Option<Failure> {
-        self.raft.metrics().borrow_watched().running_state.as_ref().err().map(failure)
+        let fatal = || self.raft.metrics().borrow_watched().running_state.as_ref().err().map(failure);
+        self.storage.failure().map(failure).or_else(fatal)
     }
 
     pub fn seating(&self) -> Seating {

@@ -69,6 +69,12 @@ struct Contents {
     need: Need,
     /// Whether a write is planned for [`COMMITTED_DELAY`].
     is_write_planned: bool,
+    /// Those to tell once the journal has all that is unwritten.
+    waiting: Vec<IOFlushed<Types>>,
+    /// Whether a thread is about to flush. A disk that hangs then holds up no more threads.
+    is_flush_queued: bool,
+    /// Why a write has failed. No later one is tried.
+    failure: Option<String>,
 }
 
 impl Contents {
@@ -129,8 +135,8 @@ impl Contents {
 #[derive(Clone)]
 pub struct Storage {
     seat: Seat,
-    /// Once it has failed or is closed, why it takes no more.
-    journal: Arc<Mutex<Result<Journal, String>>>,
+    /// None once it has failed or is closed.
+    journal: Arc<Mutex<Option<Journal>>>,
     contents: Arc<Mutex<Contents>>,
 }
 
@@ -146,7 +152,7 @@ impl Storage {
                 Ok(())
             });
             let (journal, known) =
-                (Arc::new(Mutex::new(Ok(journal.map_err(io::Error::other)?))), contents.seat);
+                (Arc::new(Mutex::new(Some(journal.map_err(io::Error::other)?))), contents.seat);
             let seat = known.unwrap_or_else(|| RunId::random().0);
             let storage = Self { seat, journal, contents: Arc::new(Mutex::new(contents)) };
             if known.is_none() {
@@ -175,7 +181,7 @@ impl Storage {
         let storage = self.clone();
         let close = move || {
             let _ = storage.flush();
-            *storage.journal.lock() = Err("the journal is closed".into());
+            *storage.journal.lock() = None;
         };
         let _ = spawn_blocking(close).await;
     }
@@ -186,12 +192,35 @@ impl Storage {
         spawn_blocking(move || storage.flush()).await?
     }
 
+    pub fn failure(&self) -> Option<String> {
+        self.contents.lock().failure.clone()
+    }
+
+    fn flush_soon(&self) {
+        if !mem::replace(&mut self.contents.lock().is_flush_queued, true) {
+            let storage = self.clone();
+            spawn_blocking(move || storage.flush());
+        }
+    }
+
     /// Blocks until the journal has every change so far.
     fn flush(&self) -> io::Result<()> {
-        let mut state = self.journal.lock();
-        let (frames, need) = self.contents.lock().take_unwritten();
-        let journal = state.as_mut().map_err(|cause| io::Error::other(cause.clone()))?;
-        write_frames(journal, &frames, need).inspect_err(|cause| *state = Err(cause.to_string()))
+        let mut slot = self.journal.lock();
+        let mut contents = self.contents.lock();
+        let ((frames, need), waiting) = (contents.take_unwritten(), mem::take(&mut contents.waiting));
+        contents.is_flush_queued = false;
+        drop(contents);
+        if let Some(journal) = &mut *slot
+            && let Err(cause) = write_frames(journal, &frames, need)
+        {
+            (*slot, self.contents.lock().failure) = (None, Some(cause.to_string()));
+        }
+        let outcome = || match &*slot {
+            Some(_) => Ok(()),
+            None => Err(io::Error::other(self.failure().unwrap_or_else(|| "the journal is closed".into()))),
+        };
+        waiting.into_iter().for_each(|flushed| flushed.io_completed(outcome()));
+        outcome()
     }
 }
 
@@ -250,8 +279,7 @@ impl RaftLogStorage<Types> for Storage {
             tokio::spawn(async move {
                 sleep(COMMITTED_DELAY).await;
                 storage.contents.lock().is_write_planned = false;
-                // A failure stays, and the next write reports it.
-                spawn_blocking(move || storage.flush());
+                storage.flush_soon();
             });
         }
         Ok(())
@@ -266,8 +294,8 @@ impl RaftLogStorage<Types> for Storage {
         I: IntoIterator<Item = EntryOf<Types>, IntoIter: Send> + Send,
     {
         self.contents.lock().change(Note::Entries(entries.into_iter().collect()));
-        let storage = self.clone();
-        spawn_blocking(move || flushed.io_completed(storage.flush()));
+        self.contents.lock().waiting.push(flushed);
+        self.flush_soon();
         Ok(())
     }
 

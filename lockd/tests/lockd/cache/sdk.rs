@@ -368,6 +368,16 @@ async fn large_values_keep_their_claims_while_they_wait_to_be_sent() {
 }
 
 #[tokio::test]
+async fn a_fill_that_is_refused_gives_its_claim_up() {
+    let (_node, endpoints, database) = node().await;
+    let wrong = builder(&endpoints).await.jitter_percent(101).claim_ttl(ms(3_600_000)).build();
+    let refused = wrong.get_or_load("key", async || anyhow::Ok(Some(1))).await;
+    std::assert_matches!(refused, Err(LoadError::Call(Error::Invalid(_))));
+    let other = builder(&endpoints).await.build();
+    assert_eq!((database.read(&other, "key").await, database.loads()), (0, 1));
+}
+
+#[tokio::test]
 async fn a_breaker_may_pause_for_ever() {
     let (_node, endpoints, _) = node().await;
     let cache = builder(&endpoints).await.load_timeout(Duration::MAX).breaker(1, Duration::MAX).build();
