@@ -1,7 +1,6 @@
 //! A hash: fields and values by turns in one pack while it is small, and then a dictionary.
 
-use super::{Dict, Pack, Pair, pack::same};
-use crate::keyspace::{Content, Packing};
+use super::{Content, Dict, Pack, Packing, Pair, pack::same};
 
 #[derive(Clone)]
 pub enum Hash {

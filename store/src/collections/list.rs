@@ -2,8 +2,7 @@
 
 use std::{collections::VecDeque, mem, sync::Arc};
 
-use super::{Pack, footprint, pack::same};
-use crate::keyspace::Content;
+use super::{Content, Pack, footprint, pack::same};
 
 /// A chunk is no longer than this, unless it has a single item.
 const CHUNK_BYTES: usize = 4096;

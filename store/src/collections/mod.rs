@@ -10,6 +10,7 @@ mod hash;
 mod integers;
 mod list;
 mod pack;
+mod packing;
 mod pair;
 mod set;
 mod sorted_set;
@@ -21,7 +22,21 @@ pub use dict::{Dict, Hashed, Item, Place};
 pub use hash::Hash;
 pub use list::{End, List};
 pub use pack::Pack;
+pub use packing::Packing;
 pub use pair::{Pair, length_prefix, split_prefixed};
 pub use set::{Member, Set};
 pub use sorted_set::{Scored, SortedSet};
 pub use text::Text;
+
+/// Milliseconds since 1970.
+pub type Millis = i64;
+
+/// What the keyspace needs to know of any value. Each answer must be quick, whatever the size.
+pub trait Content: Clone + Default {
+    /// What it has allocated, in the allocator's sizes.
+    fn heap_bytes(&self) -> usize;
+    /// Whether its key is to be deleted.
+    fn is_spent(&self) -> bool;
+    /// As `OBJECT ENCODING` says it in Redis 7.0.
+    fn encoding(&self) -> &'static str;
+}

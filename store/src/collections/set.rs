@@ -1,10 +1,7 @@
 //! A set: sorted integers or one pack while it is small, and then a dictionary.
 
-use super::{Dict, Item, Pack, Pair, integers::Integers, pack::same};
-use crate::{
-    keyspace::{Content, Packing},
-    resp::parse_integer,
-};
+use super::{Content, Dict, Item, Pack, Packing, Pair, integers::Integers, pack::same};
+use crate::resp::parse_integer;
 
 #[derive(Clone)]
 pub enum Set {

@@ -2,7 +2,8 @@
 
 use super::{Command, Keys, Outcome, SYNTAX, flags::*, parse};
 use crate::{
-    keyspace::{Class, Keyspace, Millis},
+    collections::Millis,
+    keyspace::{Class, Keyspace},
     rdb,
     resp::{Args, Replies, Words},
 };

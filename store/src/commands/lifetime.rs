@@ -2,7 +2,8 @@
 
 use super::{Command, Keys, Outcome, Stop, flags::*, parse, quote};
 use crate::{
-    keyspace::{Class, Entry, Keyspace, Millis},
+    collections::Millis,
+    keyspace::{Class, Entry, Keyspace},
     resp::{Args, Replies},
 };
 

@@ -8,8 +8,8 @@ use super::{
     scan,
 };
 use crate::{
-    collections::{Member, Pack, Set},
-    keyspace::{Class, Entry, Keyspace, Packing, Typed, WrongType},
+    collections::{Member, Pack, Packing, Set},
+    keyspace::{Class, Entry, Keyspace, Typed, WrongType},
     resp::{Args, Replies, Words},
 };
 

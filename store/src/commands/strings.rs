@@ -5,8 +5,8 @@ use super::{
     long_double::LongDouble, parse, wrong_arity,
 };
 use crate::{
-    collections::Text,
-    keyspace::{Class, Entry, Keyspace, Millis, Value, WrongType},
+    collections::{Millis, Text},
+    keyspace::{Class, Entry, Keyspace, Value, WrongType},
     resp::{Args, MOST_BULK, Replies, Words, parse_integer},
 };
 

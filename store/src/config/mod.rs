@@ -30,8 +30,9 @@ pub(crate) use self::{durability::Persistence, values::name_of};
 use crate::{
     Credentials,
     access::Access,
+    collections::Packing,
     failover::Address,
-    keyspace::{Eviction, Packing, Policy},
+    keyspace::{Eviction, Policy},
     server::Notifications,
 };
 

@@ -1,7 +1,7 @@
 //! One numbered database: its entries, and the counts that must follow every change to them.
 
-use super::{Entry, Millis, Slot, slots::Tenants, snapshot::Walk};
-use crate::collections::{Dict, Item, Place};
+use super::{Entry, Slot, slots::Tenants, snapshot::Walk};
+use crate::collections::{Dict, Item, Millis, Place};
 
 #[derive(Default)]
 pub struct Db {

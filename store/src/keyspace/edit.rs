@@ -5,8 +5,8 @@ use std::{
     ops::{Deref, DerefMut},
 };
 
-use super::{Class, Entry, Keyspace, Kind, Packing, Typed, Value, WrongType};
-use crate::collections::Place;
+use super::{Class, Entry, Keyspace, Kind, Typed, Value, WrongType};
+use crate::collections::{Packing, Place};
 
 /// A value that is out of its key to be changed. Dropping this puts it back, or deletes the key if the
 /// value is spent. A value that was created for the edit is kept only if [`Self::changed`] was called.

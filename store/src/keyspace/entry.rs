@@ -12,7 +12,7 @@ use std::mem;
 
 use super::{Kind, Value};
 use crate::{
-    collections::{Blob, Item, length_prefix, split_prefixed},
+    collections::{Blob, Item, Millis, length_prefix, split_prefixed},
     resp::parse_integer,
 };
 
@@ -24,9 +24,6 @@ const DEADLINE: std::ops::Range<usize> = 5..13;
 const POINTER: usize = size_of::<*mut Value>();
 /// A longer string is boxed, so that a new deadline or name does not copy it.
 const LONGEST_INLINE: usize = 2048;
-
-/// Milliseconds since 1970.
-pub type Millis = i64;
 
 pub struct Entry(Blob);
 

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Class, Db, Entry, Keyspace, Millis};
-use crate::collections::Item;
+use super::{Class, Db, Entry, Keyspace};
+use crate::collections::{Item, Millis};
 
 /// The best candidates of earlier samples are kept, which comes close to a true order.
 const POOL: usize = 16;

@@ -3,8 +3,8 @@
 //! There is no index of deadlines, which would cost a third as much as a small key. Each table knows its
 //! earliest deadline, and a sweep reads only the tables in which that has passed.
 
-use super::{Class, Keyspace, Millis};
-use crate::collections::{Item, Place};
+use super::{Class, Keyspace};
+use crate::collections::{Item, Millis, Place};
 
 /// A sweep may read this many live keys in a millisecond, which is about 2% of a core.
 const READS_PER_MILLI: i64 = 1000;

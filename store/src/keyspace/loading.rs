@@ -2,8 +2,8 @@
 
 use std::mem;
 
-use super::{Db, Entry, Eviction, Millis};
-use crate::collections::{Dict, Hashed, Item};
+use super::{Db, Entry, Eviction};
+use crate::collections::{Dict, Hashed, Item, Millis};
 
 /// So many entries have their slots fetched from memory together.
 const BATCH: usize = 32;

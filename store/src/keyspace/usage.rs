@@ -3,7 +3,8 @@
 //! Under an LFU policy they are 24 bits of coarse time and a logarithmic count. Under any other they are
 //! the time of the last use. Both wrap after months, which only makes a very idle key look less so.
 
-use super::{Entry, Eviction, Keyspace, Millis};
+use super::{Entry, Eviction, Keyspace};
+use crate::collections::Millis;
 
 /// The units of time, as shifts of milliseconds.
 const FINE: u32 = 2;

@@ -1,6 +1,6 @@
 //! The values that do not fit inside their entries.
 
-use crate::collections::{Hash, List, Set, SortedSet, Text, footprint};
+use crate::collections::{Content, Hash, List, Set, SortedSet, Text, footprint};
 
 /// The type of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,16 +25,6 @@ impl Kind {
             Self::Stream => "stream",
         }
     }
-}
-
-/// What the keyspace needs to know of any value. Each answer must be quick, whatever the size.
-pub trait Content: Clone + Default {
-    /// What it has allocated, in the allocator's sizes.
-    fn heap_bytes(&self) -> usize;
-    /// Whether its key is to be deleted.
-    fn is_spent(&self) -> bool;
-    /// As `OBJECT ENCODING` says it in Redis 7.0.
-    fn encoding(&self) -> &'static str;
 }
 
 /// A [`Content`] that is a variant of [`Value`].

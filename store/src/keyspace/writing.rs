@@ -2,8 +2,8 @@
 
 use std::mem;
 
-use super::{Class, Db, Entry, Keyspace, Millis, Typed};
-use crate::collections::{Item, Place};
+use super::{Class, Db, Entry, Keyspace, Typed};
+use crate::collections::{Item, Millis, Place};
 
 impl Keyspace {
     /// Sets a key, whatever it held.

@@ -7,7 +7,10 @@ use std::{
 };
 
 use super::{Error, FUNCTION, Reader, ensure, load, opcodes::*, summed::Summed, types};
-use crate::keyspace::{Db, Entry, Eviction, Filling, Millis, Packing, Repeated};
+use crate::{
+    collections::{Millis, Packing},
+    keyspace::{Db, Entry, Eviction, Filling, Repeated},
+};
 
 /// A key takes at least its type and two lengths.
 const LEAST_KEY_BYTES: u64 = 3;

@@ -8,8 +8,8 @@ use super::{
     types::*,
 };
 use crate::{
-    collections::{End, Hash, List, Set, SortedSet},
-    keyspace::{Entry, Millis, Packing, Typed, Value},
+    collections::{End, Hash, List, Millis, Packing, Set, SortedSet},
+    keyspace::{Entry, Typed, Value},
     resp::parse_double,
 };
 

@@ -9,10 +9,9 @@ use super::{
 };
 use crate::{
     collections::{
-        Member,
+        Member, Millis,
         stream::{Delivery, Group, Id, Log, NodeLimits, Stream},
     },
-    keyspace::Millis,
     resp::parse_integer,
 };
 

@@ -30,7 +30,10 @@ pub use self::{
     save::{Cursor, type_of},
     writer::Writer,
 };
-use crate::keyspace::{Entry, Millis, Packing};
+use crate::{
+    collections::{Millis, Packing},
+    keyspace::Entry,
+};
 
 /// The version that is written.
 pub const VERSION: u16 = 10;

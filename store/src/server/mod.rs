@@ -12,6 +12,7 @@ mod dispatch;
 mod downstream;
 mod followers;
 mod gate;
+mod handover;
 mod input;
 mod lifecycle;
 mod listeners;
@@ -51,6 +52,7 @@ pub use self::{
     dispatch::{Busy, Pause},
     downstream::Stage,
     gate::Awaited,
+    handover::Handover,
     listeners::listen,
     migrating::Trip,
     notify::Notifications,
@@ -60,12 +62,13 @@ pub use self::{
     saving::LogState,
     shutdown::Shutdown,
     tracking::Tracking,
-    upstream::{Handover, Link},
+    upstream::Link,
 };
 use crate::{
     Config,
     clock::Moment,
-    keyspace::{Keyspace, Millis, Room},
+    collections::Millis,
+    keyspace::{Keyspace, Room},
     scripting::Scripting,
     voter::door::Door,
 };

@@ -3,12 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Server,
-    downstream::Replica,
-    gate::Awaited,
-    replay::Replay,
-    saving::LogState,
-    upstream::{Handover, Upstream},
+    Server, downstream::Replica, gate::Awaited, handover::Handover, replay::Replay, saving::LogState,
+    upstream::Upstream,
 };
 use crate::{
     Config,

@@ -11,8 +11,7 @@ use std::ops::{Bound, Range, RangeBounds};
 
 pub use self::leaf::Scored;
 use self::tree::Tree;
-use super::{Dict, End, Pack, Pair, footprint, pack::Items};
-use crate::keyspace::{Content, Packing};
+use super::{Content, Dict, End, Pack, Packing, Pair, footprint, pack::Items};
 
 #[derive(Clone)]
 pub enum SortedSet {

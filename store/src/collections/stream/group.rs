@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Id, Log, id_map::IdMap};
-use crate::{collections::footprint, keyspace::Millis};
+use crate::collections::{Millis, footprint};
 
 /// The last delivery of an entry that is pending.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -16,8 +16,7 @@ pub use self::{
     log::{Log, NodeLimits, Threshold},
     node::Record,
 };
-use super::footprint;
-use crate::keyspace::Content;
+use super::{Content, footprint};
 
 /// Reads as its [`Log`].
 #[derive(Clone, Default)]

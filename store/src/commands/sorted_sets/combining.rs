@@ -2,9 +2,9 @@
 
 use super::write_members;
 use crate::{
-    collections::{Member, Set, SortedSet},
+    collections::{Member, Packing, Set, SortedSet},
     commands::{Outcome, SYNTAX, parse},
-    keyspace::{Entry, Keyspace, Packing, Typed, WrongType},
+    keyspace::{Entry, Keyspace, Typed, WrongType},
     resp::{Args, Replies, Words, parse_double},
 };
 

@@ -6,9 +6,12 @@ use super::{
     write_record,
 };
 use crate::{
-    collections::stream::{Id, Log, Stream},
+    collections::{
+        Millis,
+        stream::{Id, Log, Stream},
+    },
     commands::{Outcome, SYNTAX, parse, quote},
-    keyspace::{Keyspace, Millis},
+    keyspace::Keyspace,
     resp::{Args, Replies, parse_integer},
 };
 

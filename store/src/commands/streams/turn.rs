@@ -4,9 +4,12 @@
 use std::sync::Arc;
 
 use crate::{
-    collections::stream::{Delivery, Group, Id, Log, Stream},
+    collections::{
+        Millis,
+        stream::{Delivery, Group, Id, Log, Stream},
+    },
     commands::Outcome,
-    keyspace::{Keyspace, Millis},
+    keyspace::Keyspace,
     resp::OwnedArgs,
 };
 
