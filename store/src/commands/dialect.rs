@@ -5,18 +5,17 @@
 use super::parse::keyword;
 use crate::resp::{Args, OwnedArgs};
 
-/// The commands to run instead of this one, if it is not to run as it is.
+/// The command to run instead of this one, if it is not to run as it is.
 #[inline]
-pub fn translate(args: Args<'_>) -> Option<Vec<OwnedArgs>> {
+pub fn translate(args: Args<'_>) -> Option<OwnedArgs> {
     let name = args.get(0)?;
-    let translated = if name.eq_ignore_ascii_case(b"hsetex") {
+    if name.eq_ignore_ascii_case(b"hsetex") {
         set_fields(args)
     } else if name.eq_ignore_ascii_case(b"xadd") || name.eq_ignore_ascii_case(b"xtrim") {
         trim_exactly(args)
     } else {
         None
-    };
-    translated.map(|command| vec![command])
+    }
 }
 
 /// Since Redis 8.0, `HINCRBYFLOAT` is `HSETEX key KEEPTTL FIELDS 1 field value`. No field here has a deadline to keep.
@@ -56,8 +55,8 @@ mod tests {
     use super::*;
 
     fn translated(line: &str) -> Option<String> {
-        let commands = translate(line.split(' ').collect::<OwnedArgs>().args())?;
-        let words = commands.iter().flat_map(|command| command.args().from(0));
+        let command = translate(line.split(' ').collect::<OwnedArgs>().args())?;
+        let words = command.args().from(0);
         Some(words.map(String::from_utf8_lossy).collect::<Vec<_>>().join(" "))
     }
 

@@ -1,6 +1,6 @@
 //! `DUMP` and `RESTORE`: a value as bytes that another server can take.
 
-use super::{Command, Keys, Outcome, SYNTAX, flags::*, parse};
+use super::{BAD_PAYLOAD, Command, Keys, Outcome, SYNTAX, flags::*, parse};
 use crate::{
     collections::Millis,
     keyspace::{Class, Keyspace},
@@ -61,7 +61,7 @@ fn restore(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome 
         0 => None,
         ttl => Some(if options.is_absolute { ttl } else { ttl.saturating_add(keys.now) }),
     };
-    let body = rdb::unseal(&args[3]).ok_or("ERR DUMP payload version or checksum are wrong")?;
+    let body = rdb::unseal(&args[3]).ok_or(BAD_PAYLOAD)?;
     let entry = rdb::restore(body, key, deadline, &keys.packing).map_err(|error| match error {
         rdb::Error::Unsupported(_) => format!("ERR Bad data format: {error}"),
         _ => "ERR Bad data format".into(),

@@ -3,11 +3,13 @@
 use std::mem;
 
 use super::{
-    Command, Outcome,
+    BAD_PAYLOAD, Command, Outcome,
+    databases::is_flush_mode,
     flags::*,
     parse::keyword,
     quote,
-    scripts::{KEYS, READS, RUNS, has_flush_mode, kill, request},
+    scripts::{KEYS, READS, RUNS, kill, request},
+    subcommand_syntax,
 };
 use crate::{
     glob,
@@ -58,7 +60,7 @@ fn delete(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
 }
 
 fn flush(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
-    if !has_flush_mode(args) {
+    if !is_flush_mode(args.from(2)) {
         return Err("ERR FUNCTION FLUSH only supports SYNC|ASYNC option".into());
     }
     mem::take(&mut server.scripting.libraries);
@@ -78,11 +80,7 @@ fn dump(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
 /// Restores all of the payload's libraries, or none.
 fn restore(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     if args.len() > 4 {
-        let name = quote(&args[1]);
-        return Err(format!(
-            "ERR unknown subcommand or wrong number of arguments for '{name}'. Try FUNCTION HELP."
-        )
-        .into());
+        return Err(subcommand_syntax(args));
     }
     let (mut libraries, may_replace) = match keyword(args.get(3).unwrap_or(b"append")).as_bytes() {
         b"append" => (server.scripting.libraries.clone(), false),
@@ -107,7 +105,7 @@ fn restore(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome 
 }
 
 fn compile_payload(server: &Server, payload: &[u8]) -> Outcome<Vec<Library>> {
-    let body = rdb::unseal(payload).ok_or("ERR DUMP payload version or checksum are wrong")?;
+    let body = rdb::unseal(payload).ok_or(BAD_PAYLOAD)?;
     let (mut reader, mut buffer, mut libraries) = (Reader::new(body), Vec::new(), Vec::new());
     let mut memory = server.config.script_max_memory;
     while let Ok(kind) = reader.byte() {

@@ -1,8 +1,8 @@
 //! Hashes.
 
 use super::{
-    Command, Keys, NOT_FLOAT, Outcome, flags::*, long_double::LongDouble, parse, sampling::Sample, scan,
-    wrong_arity,
+    Command, Keys, NOT_FLOAT, OVERFLOW, Outcome, flags::*, long_double::LongDouble, parse, sampling::Sample,
+    scan, wrong_arity,
 };
 use crate::{
     collections::Hash,
@@ -66,7 +66,7 @@ fn hincrby(keys: &mut Keyspace, args: Args<'_>, reply: &mut Replies) -> Outcome 
     let (packing, mut hash) = (keys.packing, keys.edit_or_create::<Hash>(&args[1])?);
     let before =
         hash.get(&args[2]).map_or(Some(0), parse_integer).ok_or("ERR hash value is not an integer")?;
-    let after = before.checked_add(step).ok_or("ERR increment or decrement would overflow")?;
+    let after = before.checked_add(step).ok_or(OVERFLOW)?;
     hash.insert(&args[2], itoa::Buffer::new().format(after).as_bytes(), &packing);
     hash.changed("hincrby");
     reply.integer(after);

@@ -63,6 +63,9 @@ impl From<WrongType> for Stop {
 pub const SYNTAX: &str = "ERR syntax error";
 pub const NOT_INTEGER: &str = "ERR value is not an integer or out of range";
 pub const NOT_FLOAT: &str = "ERR value is not a valid float";
+pub const NOT_POSITIVE: &str = "ERR value is out of range, must be positive";
+pub const OVERFLOW: &str = "ERR increment or decrement would overflow";
+pub const BAD_PAYLOAD: &str = "ERR DUMP payload version or checksum are wrong";
 pub const NO_SUCH_KEY: &str = "ERR no such key";
 pub const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 

@@ -77,10 +77,15 @@ pub fn window(words: &mut Words<'_>) -> Outcome<(i64, i64)> {
 /// A blocking command's timeout in seconds. 0 is none.
 pub fn timeout_seconds(word: &[u8]) -> Outcome<Option<Duration>> {
     let seconds = parse_double(word).ok_or("ERR timeout is not a float or out of range")?;
-    timeout_millis((seconds * 1000.0).ceil() as i64)
+    timeout((seconds * 1000.0).ceil() as i64)
 }
 
-pub fn timeout_millis(millis: i64) -> Outcome<Option<Duration>> {
+/// A timeout in whole milliseconds. 0 is none.
+pub fn timeout_millis(word: &[u8]) -> Outcome<Option<Duration>> {
+    timeout(parse_integer(word).ok_or("ERR timeout is not an integer or out of range")?)
+}
+
+fn timeout(millis: i64) -> Outcome<Option<Duration>> {
     match u64::try_from(millis) {
         Err(_) => Err("ERR timeout is negative".into()),
         Ok(_) if millis > i64::MAX - (1 << 42) => Err("ERR timeout is out of range".into()),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Block, Keys, Outcome, SYNTAX, parse};
+use super::{Block, Keys, NOT_POSITIVE, Outcome, SYNTAX, parse};
 use crate::{
     collections::End,
     keyspace::{Edit, Keyspace, Typed},
@@ -30,9 +30,7 @@ pub fn count(args: Args<'_>) -> Outcome<Option<usize>> {
     if args.len() > 3 {
         return Err(SYNTAX.into());
     }
-    args.get(2)
-        .map(|word| parse::at_least(word, 0, "ERR value is out of range, must be positive"))
-        .transpose()
+    args.get(2).map(|word| parse::at_least(word, 0, NOT_POSITIVE)).transpose()
 }
 
 /// A pop from the first of several keys that is there.

@@ -4,6 +4,7 @@ use std::mem;
 
 use super::{
     Command, Keys, Outcome,
+    databases::is_flush_mode,
     flags::*,
     parse::{integer, keyword},
 };
@@ -69,13 +70,8 @@ fn exists(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     Ok(())
 }
 
-/// Whether a `FLUSH` subcommand has at most `SYNC` or `ASYNC` after it.
-pub(super) fn has_flush_mode(args: Args<'_>) -> bool {
-    args.len() <= 3 && args.from(2).all(|mode| matches!(keyword(mode).as_bytes(), b"sync" | b"async"))
-}
-
 fn flush(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
-    if !has_flush_mode(args) {
+    if !is_flush_mode(args.from(2)) {
         return Err("ERR SCRIPT FLUSH only support SYNC|ASYNC option".into());
     }
     mem::take(&mut server.scripting.cache);

@@ -1,7 +1,7 @@
 //! Strings and counters.
 
 use super::{
-    Command, Keys, NOT_FLOAT, NOT_INTEGER, Outcome, SYNTAX, flags::*, lifetime::Unit,
+    Command, Keys, NOT_FLOAT, NOT_INTEGER, OVERFLOW, Outcome, SYNTAX, flags::*, lifetime::Unit,
     long_double::LongDouble, parse, wrong_arity,
 };
 use crate::{
@@ -287,7 +287,7 @@ fn add(keys: &mut Keyspace, key: &[u8], step: i64, reply: &mut Replies) -> Outco
         Some(entry) => (parse_integer(entry.text().ok_or(WrongType)?).ok_or(NOT_INTEGER)?, entry.deadline()),
         None => (0, None),
     };
-    let after = before.checked_add(step).ok_or("ERR increment or decrement would overflow")?;
+    let after = before.checked_add(step).ok_or(OVERFLOW)?;
     keys.put_text(key, itoa::Buffer::new().format(after).as_bytes(), deadline);
     keys.changed(Class::String, "incrby", key);
     reply.integer(after);

@@ -94,6 +94,11 @@ impl Keyspace {
         &self.dbs
     }
 
+    /// How many keys all databases have.
+    pub fn key_count(&self) -> usize {
+        self.dbs.iter().map(Db::len).sum()
+    }
+
     /// The selected database.
     #[inline]
     pub fn db(&self) -> &Db {

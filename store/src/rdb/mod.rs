@@ -38,6 +38,9 @@ use crate::{
 /// The version that is written.
 pub const VERSION: u16 = 10;
 
+/// How many bytes of a file are read at a time.
+pub const READ_BUFFER: usize = 256 << 10;
+
 /// Comes before the source of a function library.
 pub const FUNCTION: u8 = 245;
 

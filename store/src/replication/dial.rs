@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use super::Greeting;
+use super::{Greeting, OFFSET_LIMIT};
 use crate::{
     access::without_echo,
     failover::{Address, Offset},
@@ -181,7 +181,7 @@ fn join(request: &Request, shared: &Shared) -> Result<Joined, DialError> {
         talk.ask(&["PSYNC", id, &next.to_string(), "FAILOVER"][..3 + usize::from(request.hands_over)])?;
     let (id, snapshot) = match answer.split(' ').collect::<Vec<_>>()[..] {
         ["+CONTINUE", ref id @ ..] if request.place.is_some() => (id.first().map(|&id| id.into()), None),
-        ["+FULLRESYNC", id, offset] if offset.parse::<u64>().is_ok_and(|offset| offset < 1 << 62) => {
+        ["+FULLRESYNC", id, offset] if offset.parse::<u64>().is_ok_and(|offset| offset < OFFSET_LIMIT) => {
             shared.is_loading.store(true, Relaxed);
             let (dataset, draft) = receive(&mut talk, request).map_err(DialError::Snapshot)?;
             (Some(id.into()), Some((offset.parse().unwrap_or(0), dataset, draft)))
@@ -217,7 +217,7 @@ fn receive(talk: &mut Talk, request: &Request) -> Result<(Dataset, Option<Draft>
     let mut draft = request.keep_in.as_deref().map(Draft::create).transpose().map_err(text)?;
     // After a mark the primary sends nothing until it is told to, so no read can take too much.
     let bounded = (&mut talk.0).take(size.unwrap_or(u64::MAX));
-    let mut input = BufReader::with_capacity(256 << 10, Tee(bounded, &mut draft));
+    let mut input = BufReader::with_capacity(rdb::READ_BUFFER, Tee(bounded, &mut draft));
     let dataset =
         rdb::read_file(&mut input, &Plan { size, ..request.plan }).map_err(|cause| cause.to_string())?;
     let mut rest = Vec::new();

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::failover::Offset;
 use crate::random::random_name;
 
+/// An offset from a primary or a dump must be below this, so that the stream has room to go on.
+pub const OFFSET_LIMIT: Offset = 1 << 62;
+
 /// Two nodes with the same id and offset have the same data.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {

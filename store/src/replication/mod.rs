@@ -6,7 +6,7 @@ mod spool;
 
 pub use self::{
     dial::{Attempt, Dial, DialError, Joined, Request},
-    history::{Backlog, History},
+    history::{Backlog, History, OFFSET_LIMIT},
     spool::Spool,
 };
 use crate::failover::{DataId, Epoch};

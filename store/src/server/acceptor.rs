@@ -15,7 +15,7 @@ use crate::{
     porch,
     replication::{Attempt, DialError, Joined},
     socket::{Listener, Socket, Stream},
-    voter::{PROTOCOL_VERSION, door::Door},
+    voter::door::{self, Door},
 };
 
 /// A coordinator speaks at once. One that is slower than this is passed on by the `VOTER` command.
@@ -70,7 +70,7 @@ async fn direct(
     voter: Door,
     bus: Option<bus::Door>,
 ) -> std::io::Result<()> {
-    let greeting = format!("VOTER {PROTOCOL_VERSION}\r\n").into_bytes();
+    let greeting = door::greeting();
     let mut opening = vec![0; greeting.len()];
     // The two greetings have the same length.
     let _ = timeout(FIRST_WORD, stream.peek(&mut opening)).await;

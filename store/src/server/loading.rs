@@ -15,7 +15,7 @@ use crate::{
         self, Dataset, Plan,
         foreign::{self, Source},
     },
-    replication::History,
+    replication::{History, OFFSET_LIMIT},
 };
 
 /// Clients wait so long for the data before they are told that it is loading.
@@ -153,7 +153,7 @@ impl Server {
         let loaded = self.read_aside(|| {
             let file = File::open(&path).and_then(|file| Ok((file.metadata()?.len(), file)));
             let (size, file) = file.map_err(|cause| cause.to_string())?;
-            let mut input = BufReader::with_capacity(256 << 10, file);
+            let mut input = BufReader::with_capacity(rdb::READ_BUFFER, file);
             let dataset = rdb::read_file(&mut input, &Plan { size: Some(size), ..plan });
             Ok((size, dataset.map_err(|cause| cause.to_string())?))
         });
@@ -239,7 +239,7 @@ impl Server {
 /// Where in its primary's stream a dump was taken, so that the node can go on from there.
 fn history_of(dump: &Dataset) -> Option<History> {
     let text = |name| std::str::from_utf8(dump.aux.get(name)?).ok();
-    let offset = text("repl-offset")?.parse().ok().filter(|&offset| offset < 1 << 62)?;
+    let offset = text("repl-offset")?.parse().ok().filter(|&offset| offset < OFFSET_LIMIT)?;
     let id =
         text("repl-id").filter(|id| id.len() == 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
     Some(History { id: id.into(), offset, previous: None })

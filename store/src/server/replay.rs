@@ -106,7 +106,7 @@ impl Server {
     #[inline]
     fn apply(&mut self, replay: &mut Replay, args: Args<'_>) -> Result<(), String> {
         match commands::translate(args) {
-            Some(commands) => commands.iter().try_for_each(|args| self.apply_plain(replay, args.args())),
+            Some(command) => self.apply_plain(replay, command.args()),
             None => self.apply_plain(replay, args),
         }
     }

@@ -304,7 +304,7 @@ impl Server {
             run: replication.standing.run(),
             is_durable: self.config.persistence.is_durable(),
             offset: replication.history.offset,
-            keys: self.keys.dbs().iter().map(|db| db.len() as u64).sum(),
+            keys: self.keys.key_count() as u64,
             priority: self.config.replication.priority,
             follows: upstream.map(|upstream| upstream.address.clone()),
             is_linked: upstream.is_some_and(Upstream::is_up),

@@ -28,6 +28,11 @@ const LONGEST_ANSWER: usize = 512;
 /// The first byte of a TLS alert.
 const ALERT: char = '\x15';
 
+/// What a coordinator says first.
+pub fn greeting() -> Vec<u8> {
+    format!("VOTER {PROTOCOL_VERSION}\r\n").into_bytes()
+}
+
 /// A connection that has said `VOTER`, and who may come in.
 pub struct Arrival(Socket, Access);
 
@@ -93,7 +98,7 @@ async fn ask_secret(stream: &mut Stream, most: usize) -> io::Result<Vec<u8>> {
 
 /// The coordinator's side. An empty secret is none.
 pub(super) async fn knock(stream: &mut Stream, secret: &str) -> io::Result<()> {
-    let mut answer = say(stream, format!("VOTER {PROTOCOL_VERSION}\r\n").as_bytes()).await?;
+    let mut answer = say(stream, &greeting()).await?;
     if answer.strip_prefix("-VOTER ") == Some(SECRET_WANTED) && !secret.is_empty() {
         let mut bulk = Replies::default();
         bulk.bulk(secret);

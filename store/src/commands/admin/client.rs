@@ -243,8 +243,7 @@ fn pause(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
         Some(b"write") => false,
         Some(_) => return Err("ERR CLIENT PAUSE mode must be WRITE or ALL".into()),
     };
-    let millis = parse_integer(&args[2]).ok_or("ERR timeout is not an integer or out of range")?;
-    let until = server.clock + parse::timeout_millis(millis)?.unwrap_or(Duration::ZERO);
+    let until = server.clock + parse::timeout_millis(&args[2])?.unwrap_or(Duration::ZERO);
     let before = server.pause.unwrap_or(Pause { until, all });
     server.pause = Some(Pause { until: until.max(before.until), all: all || before.all });
     reply.ok();

@@ -16,7 +16,7 @@ pub const COMMANDS: &[Command] = &[
 /// As in `INFO`, a field that would not be true here is left out.
 fn stats(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
     let data = server.keys.used_bytes();
-    let keys: usize = server.keys.dbs().iter().map(|db| db.len()).sum();
+    let keys = server.keys.key_count();
     let fields = [
         ("peak.allocated", server.stats.peak_bytes.max(data)),
         ("total.allocated", data),

@@ -1,8 +1,8 @@
 //! Commands that save the keys, or wait until writes are safe.
 
 use crate::{
-    commands::{Command, Outcome, SYNTAX, flags::*, parse},
-    resp::{Args, Replies, parse_integer},
+    commands::{Command, NOT_POSITIVE, Outcome, SYNTAX, flags::*, parse},
+    resp::{Args, Replies},
     server::{Awaited, Server},
 };
 
@@ -60,22 +60,19 @@ fn lastsave(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
     Ok(())
 }
 
-fn timeout(word: &[u8]) -> Outcome<Option<std::time::Duration>> {
-    parse::timeout_millis(parse_integer(word).ok_or("ERR timeout is not an integer or out of range")?)
-}
-
 fn wait(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
     if !server.is_primary() {
         return Err("ERR WAIT cannot be used with replica instances.".into());
     }
     let replicas = usize::try_from(parse::integer(&args[1])?).unwrap_or(0);
-    server.wait_for(Awaited::Replicas(replicas), timeout(&args[2])?, reply);
+    server.wait_for(Awaited::Replicas(replicas), parse::timeout_millis(&args[2])?, reply);
     Ok(())
 }
 
 fn waitaof(server: &mut Server, args: Args<'_>, reply: &mut Replies) -> Outcome {
-    let count = |word| parse::at_least(word, 0, "ERR value is out of range, must be positive");
-    let (locally, replicas, timeout) = (count(&args[1])? > 0, count(&args[2])?, timeout(&args[3])?);
+    let count = |word| parse::at_least(word, 0, NOT_POSITIVE);
+    let (locally, replicas, timeout) =
+        (count(&args[1])? > 0, count(&args[2])?, parse::timeout_millis(&args[3])?);
     if !server.is_primary() {
         return Err("ERR WAITAOF cannot be used with replica instances.".into());
     }

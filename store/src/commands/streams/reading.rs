@@ -11,7 +11,7 @@ use crate::{
     collections::stream::{Id, Log, Record, Stream},
     commands::{Block, Listed, Outcome, SYNTAX, flags::BLOCKING, parse},
     keyspace::{Keyspace, Kind},
-    resp::{Args, OwnedArgs, Replies, parse_integer},
+    resp::{Args, OwnedArgs, Replies},
 };
 
 pub fn xrange(keys: &mut Keyspace, args: Args<'_>, is_reversed: bool, reply: &mut Replies) -> Outcome {
@@ -54,11 +54,7 @@ impl<'a> Request<'a> {
             let (option, left) = (parse::keyword(words.next().ok_or(SYNTAX)?), words.len());
             let mut value = || words.next().ok_or(SYNTAX);
             match (option.as_bytes(), left) {
-                (b"block", _) => {
-                    let millis =
-                        parse_integer(value()?).ok_or("ERR timeout is not an integer or out of range")?;
-                    block = Some(parse::timeout_millis(millis)?);
-                }
+                (b"block", _) => block = Some(parse::timeout_millis(value()?)?),
                 (b"count", _) => count = parse::integer(value()?)?,
                 (b"group", 2..) if for_group => group = Some((value()?, value()?)),
                 (b"group", 2..) => return Err(misplaced("GROUP").into()),

@@ -4,8 +4,11 @@
 
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
-use super::{BUFFER, Problem};
-use crate::resp::{Args, OwnedArgs, parse_integer};
+use super::Problem;
+use crate::{
+    rdb::READ_BUFFER,
+    resp::{Args, OwnedArgs, parse_integer},
+};
 
 /// A length or an annotation, such as `#TS:1700000000`.
 const LONGEST_LINE: u64 = 1024;
@@ -19,7 +22,7 @@ pub fn replay(
     let size = file.seek(SeekFrom::End(0))?;
     let end = before_zeros(&mut file, start, size)?;
     file.seek(SeekFrom::Start(start))?;
-    let input = BufReader::with_capacity(BUFFER, file.take(end - start));
+    let input = BufReader::with_capacity(READ_BUFFER, file.take(end - start));
     let mut log = Log { input, offset: start, text: Vec::new(), command: OwnedArgs::default() };
     let (mut whole, mut is_in_transaction) = (start, false);
     loop {

@@ -13,10 +13,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{Dataset, FileError, Plan, file::read_aux, read_file};
+use super::{Dataset, FileError, Plan, READ_BUFFER, file::read_aux, read_file};
 use crate::resp::Args;
 
-const BUFFER: usize = 256 << 10;
 /// A dump has its time in whole seconds, and a file system's clock may lag the server's.
 const CLEARLY_LATER: Duration = Duration::from_secs(2);
 
@@ -122,7 +121,7 @@ impl Source {
         on(&first, || {
             let file = File::open(&first)?;
             let plan = Plan { size: Some(file.metadata()?.len()), ..*plan };
-            let mut input = BufReader::with_capacity(BUFFER, file);
+            let mut input = BufReader::with_capacity(READ_BUFFER, file);
             let head = input.fill_buf()?;
             let has_rdb = files.is_empty() || head.starts_with(b"REDIS") || head.starts_with(b"VALKEY");
             let dataset = has_rdb.then(|| read_file(&mut input, &plan)).transpose()?;
