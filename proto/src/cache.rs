@@ -27,3 +27,5 @@ pub const DEFAULT_TTL_MS: u64 = 300_000;
 pub const DEFAULT_ABSENT_TTL_MS: u64 = 60_000;
 /// The TTL of a claim that asks for none, in milliseconds.
 pub const DEFAULT_CLAIM_TTL_MS: u64 = 10_000;
+/// The false-positive rate of a Bloom guard that asks for none.
+pub const DEFAULT_FALSE_POSITIVE_RATE: f64 = 0.01;

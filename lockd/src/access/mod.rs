@@ -2,12 +2,16 @@
 
 pub mod credentials;
 mod tokens;
+mod visitor;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::tokens::Tokens;
+pub use self::{
+    tokens::Tokens,
+    visitor::{TraceId, Visitor},
+};
 
 /// Each may do all that those before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]

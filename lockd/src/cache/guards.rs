@@ -15,8 +15,9 @@ use std::{
     time::Duration,
 };
 
-use lockd_proto::v1::{
-    BeginGuardRequest, GuardRequest, GuardStatus, Invalidation, Place, guard_status::State,
+use lockd_proto::{
+    cache::DEFAULT_FALSE_POSITIVE_RATE,
+    v1::{BeginGuardRequest, GuardRequest, GuardStatus, Invalidation, Place, guard_status::State},
 };
 use redis::{Pipeline, Value};
 use tokio::sync::OwnedMutexGuard;
@@ -86,7 +87,8 @@ impl Cache {
         let start = const_hex::decode(ticket).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok());
         let start = start.and_then(|(start, check): (_, u64)| (check == seal(start)).then_some(start));
         let start = start.ok_or_else(|| Error::Invalid("the build is not one that lockd gave out".into()))?;
-        Ok(Build { namespace, start, filter: Filter::new(capacity, false_positive_rate.unwrap_or(0.01))? })
+        let rate = false_positive_rate.unwrap_or(DEFAULT_FALSE_POSITIVE_RATE);
+        Ok(Build { namespace, start, filter: Filter::new(capacity, rate)? })
     }
 
     fn slots(&self) -> std::sync::MutexGuard<'_, HashMap<String, Slot>> {

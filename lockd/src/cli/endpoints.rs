@@ -4,7 +4,7 @@ use std::{env, path::PathBuf};
 
 use cache_sdk::{Client, Error};
 
-use crate::config::files;
+use crate::config::{DEFAULT_ADDRESS, files};
 
 /// There is no such flag, since a command line is public.
 const TOKEN: &str = "LOCKD_TOKEN";
@@ -17,7 +17,7 @@ pub(super) struct Endpoints {
         env = "LOCKD_ENDPOINTS",
         value_name = "HOST:PORT",
         value_delimiter = ',',
-        default_value = "127.0.0.1:7400"
+        default_value = DEFAULT_ADDRESS.to_string()
     )]
     endpoints: Vec<String>,
     /// A file with the bearer token. Without it, the variable LOCKD_TOKEN is the token

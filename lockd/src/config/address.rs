@@ -2,13 +2,16 @@
 
 use std::{
     fmt, io,
-    net::{SocketAddr, ToSocketAddrs},
+    net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs},
     str::FromStr,
 };
 
 use http::uri::Authority;
 use lockd_store::failover;
 use serde::Deserialize;
+
+/// Where a node serves gRPC, and where commands look for one, unless they are told otherwise.
+pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7400);
 
 /// A node's HTTP, RESP and Sentinel ports are this far after its gRPC port, unless they are set apart.
 pub const HTTP_OFFSET: u16 = 1;

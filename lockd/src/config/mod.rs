@@ -10,9 +10,9 @@ use std::{net::SocketAddr, num::NonZeroUsize};
 use anyhow::{Context, anyhow, bail, ensure};
 use lockd_store::sentinel::{self, SentinelConfig};
 
-pub use self::address::Address;
-use self::address::{HTTP_OFFSET, Peer, RESP_OFFSET, SENTINEL_OFFSET};
+use self::address::Peer;
 pub use self::{
+    address::{Address, DEFAULT_ADDRESS, HTTP_OFFSET, RESP_OFFSET, SENTINEL_OFFSET},
     limits::{LONGEST_REQUEST, Limits, MOST_PLAIN_ACQUIRES, MOST_REQUESTS},
     settings::{Level, LogFormat, Settings},
 };
@@ -40,7 +40,7 @@ pub struct Config {
 
 impl Config {
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
-        let listen = settings.listen.clone().unwrap_or(Address { host: "127.0.0.1".into(), port: 7400 });
+        let listen = settings.listen.clone().unwrap_or_else(|| DEFAULT_ADDRESS.into());
         let apart = |set: &Option<Address>, offset| set.clone().map_or_else(|| listen.offset(offset), Ok);
         let http = apart(&settings.http_listen, HTTP_OFFSET).map_err(|cause| anyhow!(cause))?;
         let access = settings.credentials.as_deref().map(Access::read).transpose()?;

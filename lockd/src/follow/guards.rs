@@ -5,6 +5,7 @@ use std::{cell::Cell, collections::BTreeMap, time::Duration};
 use anyhow::{Result, bail};
 use cache_sdk::GuardState;
 use futures_util::future::try_join_all;
+use lockd_proto::cache::DEFAULT_FALSE_POSITIVE_RATE;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -16,7 +17,6 @@ use super::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-const FALSE_POSITIVE_RATE: f64 = 0.01;
 /// A filter has room for twice its table and so many keys more, and for no more than a guard can hold.
 const SPARE_KEYS: u64 = 100_000;
 const MOST_KEYS: u64 = 55_000_000;
@@ -92,7 +92,7 @@ impl Follower {
             rows += database.count(table).await?;
         }
         let capacity = (2 * rows + SPARE_KEYS).min(MOST_KEYS);
-        let mut build = self.caches[namespace].begin_guard(capacity, FALSE_POSITIVE_RATE).await?;
+        let mut build = self.caches[namespace].begin_guard(capacity, DEFAULT_FALSE_POSITIVE_RATE).await?;
         for (rule, table) in rules {
             let add = async |row: Vec<rule::Cell>| match rule.key_of(&row) {
                 rule::Cell::Text(key) => Ok(build.add(key).await?),

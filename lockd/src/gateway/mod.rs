@@ -13,10 +13,10 @@ use tokio::sync::{Semaphore, watch};
 
 pub use self::{
     listener::{Connection, Listener, Peer},
-    reception::{Reception, Visitor, Welcome},
+    reception::{Reception, Welcome},
 };
 use crate::{
-    access::Tokens,
+    access::{Tokens, Visitor},
     cache::Cache,
     config::Limits,
     locks::{Error, Health, Locks},

@@ -1,9 +1,7 @@
 //! The layer that finds out who a request is from, and gives it a trace id.
 
 use std::{
-    fmt,
-    net::SocketAddr,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::atomic::Ordering::Relaxed,
     task::{Context, Poll},
 };
 
@@ -15,37 +13,14 @@ use tower::Service;
 use tracing::Level;
 
 use super::{Gateway, Peer};
-use crate::{access::Pass, locks::Error};
+use crate::{
+    access::{TraceId, Visitor},
+    locks::Error,
+};
 
 const TRACE_ID: HeaderName = HeaderName::from_static("lockd-trace-id");
 /// Waiters may have taken every connection, and must not cost the holder its lease.
 const NEVER_REFUSED: [&str; 6] = ["/renew", "/release", "/resign", "/Renew", "/Release", "/Resign"];
-
-/// That of the request's W3C `traceparent`, or else a new one.
-#[derive(Clone, Copy)]
-pub struct TraceId(u128);
-
-impl TraceId {
-    fn of(headers: &HeaderMap) -> Self {
-        let given = headers.get("traceparent").and_then(|parent| parent.to_str().ok()?.split('-').nth(1));
-        let given = given.and_then(|id| const_hex::decode_to_array(id).ok()).map(u128::from_be_bytes);
-        Self(given.filter(|id| *id != 0).unwrap_or_else(|| fastrand::u128(1..)))
-    }
-}
-
-impl fmt::Display for TraceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(const_hex::Buffer::<16>::new().format(&self.0.to_be_bytes()))
-    }
-}
-
-/// Whom a call is made for.
-#[derive(Clone)]
-pub struct Visitor {
-    pub pass: Arc<Pass>,
-    /// None is the node itself.
-    pub origin: Option<(SocketAddr, TraceId)>,
-}
 
 /// The layer's verdict, in a request's extensions. Probes and pages that need no token ignore it.
 #[derive(Clone)]

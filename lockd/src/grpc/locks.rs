@@ -4,13 +4,10 @@ use futures_util::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use lockd_proto::{
-    MAX_BATCH,
-    v1::{self, acquire_reply, hold_request, locks_server, release_reply, renew_reply},
-};
+use lockd_proto::v1::{self, acquire_reply, hold_request, locks_server, release_reply, renew_reply};
 use tonic::{Request, Response, Result, Status, Streaming};
 
-use super::messages;
+use super::{check_batch, messages};
 use crate::{
     gateway::{Gateway, Welcome},
     locks::{Call, Error, Holding, Locks, Outcome, Session, Word},
@@ -187,11 +184,8 @@ async fn exchange(
             batch = open.message() => batch?,
         };
         match batch.map(|batch| batch.requests) {
-            Some(batch) if batch.len() > MAX_BATCH => {
-                let cause = format!("one message has {} requests; the most is {MAX_BATCH}", batch.len());
-                return Err(Status::from(Error::Limit(cause)));
-            }
             Some(batch) => {
+                check_batch(batch.len())?;
                 session.send(batch.iter().map(|request| (request.id, messages::call(request)))).await
             }
             None => {

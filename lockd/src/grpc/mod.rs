@@ -8,7 +8,7 @@ use std::{io, time::Duration};
 
 use futures_util::stream;
 use lockd_proto::{
-    DESCRIPTORS, WINDOW_BYTES,
+    DESCRIPTORS, MAX_BATCH, WINDOW_BYTES,
     cache::MAX_REQUEST_BYTES,
     v1::{cache_server::CacheServer, locks_server::LocksServer},
 };
@@ -30,6 +30,15 @@ use crate::{
 
 /// A client that vanishes is noticed within twice this, and its waiters leave their queues.
 const KEEPALIVE: Duration = Duration::from_secs(10);
+
+/// Refuses a message of a batched stream that has too many requests.
+fn check_batch(requests: usize) -> Result<(), Status> {
+    if requests > MAX_BATCH {
+        let cause = format!("one message has {requests} requests; the most is {MAX_BATCH}");
+        return Err(Status::resource_exhausted(cause));
+    }
+    Ok(())
+}
 
 /// Serves until `stop` is cancelled and the calls under way are answered.
 pub async fn serve(listener: Listener, gateway: Gateway, stop: CancellationToken) -> anyhow::Result<()> {

@@ -25,11 +25,6 @@ use crate::{
 
 type Path = Named<(String, String)>;
 
-/// A `POST` takes its fields in the body. One in the query is refused, since ignoring it would go unnoticed.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NoQuery {}
-
 pub fn routes() -> Router<Gateway> {
     let entry = get(read).put(fill).delete(invalidate_key).layer(DefaultBodyLimit::max(MAX_VALUE_BYTES));
     Router::new()
@@ -156,7 +151,6 @@ pub struct ClaimRequest {
 pub async fn claim(
     As(cache): As<Cache>,
     path: Path,
-    _: Query<NoQuery>,
     Body(request): Body<ClaimRequest>,
 ) -> Result<Response, Refusal> {
     let lookup = v1::Lookup {
@@ -234,7 +228,6 @@ fn held(path: Path, HeldClaim { claim, claim_ttl_ms, schema }: HeldClaim) -> [v1
 pub async fn extend(
     As(cache): As<Cache>,
     path: Path,
-    _: Query<NoQuery>,
     Body(request): Body<HeldClaim>,
 ) -> Result<StatusCode, Refusal> {
     settled(&cache.extend(&held(path, request)).await?)
@@ -250,7 +243,6 @@ pub async fn extend(
 pub async fn abandon(
     As(cache): As<Cache>,
     path: Path,
-    _: Query<NoQuery>,
     Body(request): Body<HeldClaim>,
 ) -> Result<StatusCode, Refusal> {
     settled(&cache.abandon(&held(path, request)).await?)
@@ -263,7 +255,6 @@ pub async fn invalidate_key(cache: As<Cache>, Named((namespace, key)): Path) -> 
     invalidate(
         cache,
         Named(namespace),
-        Query(NoQuery {}),
         Body(InvalidateRequest { keys: Some(vec![key]), tags: None, all: None, again_after_ms: None }),
     )
     .await
@@ -289,7 +280,6 @@ pub struct InvalidateRequest {
 pub async fn invalidate(
     As(cache): As<Cache>,
     Named(namespace): Named,
-    _: Query<NoQuery>,
     Body(InvalidateRequest { keys, tags, all, again_after_ms }): Body<InvalidateRequest>,
 ) -> Result<StatusCode, Refusal> {
     let (keys, tags, all) = (keys.unwrap_or_default(), tags.unwrap_or_default(), all.unwrap_or(false));

@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 
 use super::Refusal;
 use crate::{
+    access::Visitor,
     cache::Cache,
-    gateway::{Gateway, Visitor, Welcome},
+    gateway::{Gateway, Welcome},
     locks::Locks,
 };
 

@@ -9,6 +9,7 @@ mod locks;
 mod observing;
 mod origin;
 mod refusal;
+mod report;
 mod watching;
 
 use std::net::SocketAddr;

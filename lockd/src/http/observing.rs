@@ -12,10 +12,11 @@ use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTE
 use prometheus_client::registry::Registry;
 use serde_json::{Map, Value, json};
 
-use super::{Refusal, input::As};
+use super::{Refusal, input::As, report::Report};
 use crate::{
-    gateway::{Gateway, Visitor},
-    metrics::{Latencies, Report, exposition},
+    access::Visitor,
+    gateway::Gateway,
+    metrics::{Latencies, exposition},
 };
 
 /// The page runs nothing but its own script, and no other page may frame it.

@@ -22,9 +22,8 @@ use super::{
     watching::Followed,
 };
 use crate::{
-    access::Pass,
+    access::{Pass, Visitor},
     config::{Limits, MOST_PLAIN_ACQUIRES},
-    gateway::Visitor,
 };
 
 /// So many calls may wait for the coordinator to take them. Callers beyond that wait their turn.

@@ -3,7 +3,6 @@
 //! The counts are plain numbers beside the work that they count, and are copied out only when somebody asks.
 
 mod latencies;
-mod report;
 
 use std::sync::atomic::AtomicU64;
 
@@ -11,7 +10,7 @@ use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
 use prometheus_client::{encoding::text::encode, registry::Registry};
 
-pub use self::{latencies::Latencies, report::Report};
+pub use self::latencies::Latencies;
 
 /// Requests that were turned away at the door.
 #[derive(Default)]

@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use super::{Ports, Process};
+use crate::config::{HTTP_OFFSET, RESP_OFFSET, SENTINEL_OFFSET};
 
 /// How to run `lockd`: a path, and any arguments that come before the subcommand.
 #[derive(Clone, Debug)]
@@ -176,17 +177,17 @@ impl Cluster {
 
     /// A node's HTTP address.
     pub fn http(&self, node: usize) -> SocketAddr {
-        self.members[node].ports.address(1)
+        self.members[node].ports.address(HTTP_OFFSET)
     }
 
     /// A node's RESP address.
     pub fn resp(&self, node: usize) -> SocketAddr {
-        self.members[node].ports.address(2)
+        self.members[node].ports.address(RESP_OFFSET)
     }
 
     /// A node's Sentinel address.
     pub fn sentinel(&self, node: usize) -> SocketAddr {
-        self.members[node].ports.address(3)
+        self.members[node].ports.address(SENTINEL_OFFSET)
     }
 
     /// A node's data directory.

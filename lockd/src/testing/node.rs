@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::Ports;
 use crate::{
-    config::{Config, Settings},
+    config::{Config, HTTP_OFFSET, Settings},
     node,
 };
 
@@ -47,7 +47,7 @@ impl Node {
 
     /// Its HTTP address.
     pub fn http(&self) -> SocketAddr {
-        self.ports.address(1)
+        self.ports.address(HTTP_OFFSET)
     }
 
     /// Takes the node away as a crash would: its connections are cut, and no call under way is answered.

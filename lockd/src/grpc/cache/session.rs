@@ -20,6 +20,7 @@ use super::stopping;
 use crate::{
     access::Role,
     cache::{self, Cache, Check, Error, Notice, Wait},
+    grpc::check_batch,
 };
 
 /// A stream is not read while so many of its requests are under way.
@@ -125,11 +126,8 @@ impl Session {
                 Some(woken) = self.waits.next() => self.claim_again(woken),
                 () = yield_now(), if has_backlog => self.begin(),
                 Some(batch) = async { Some(requests?.message().await) } => match batch? {
-                    Some(v1::CacheRequests { requests }) if requests.len() > MAX_BATCH => {
-                        let cause = format!("one message has {} requests; the most is {MAX_BATCH}", requests.len());
-                        return Err(Status::resource_exhausted(cause));
-                    }
                     Some(batch) => {
+                        check_batch(batch.requests.len())?;
                         self.backlog = batch.requests.into_iter();
                         self.begin();
                     }

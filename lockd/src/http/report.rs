@@ -9,12 +9,13 @@ use prometheus_client::{
     metrics::MetricType,
 };
 
-use super::Latencies;
 use crate::{
+    access::Visitor,
     cache,
-    gateway::{Gateway, Visitor},
+    gateway::Gateway,
     grpc::messages,
     locks::{self, Error},
+    metrics::Latencies,
 };
 
 #[derive(Debug)]
