@@ -13,7 +13,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use futures_util::{future::join_all, stream};
+use futures_util::future::join_all;
 use lockd_proto::{
     MAX_BATCH,
     cache::MAX_VALUE_BYTES,
@@ -34,7 +34,7 @@ use tokio::{
 use super::namespace::Namespace;
 use crate::{
     Error,
-    connection::{Endpoint, Wire, cause, now},
+    connection::{Endpoint, Wire, cause, gathering, now},
     machine::Moment,
 };
 
@@ -275,17 +275,8 @@ impl Driver {
     }
 
     async fn converse(&self, endpoint: &Endpoint) -> Result<Infallible, String> {
-        let (shared, stream, mut is_idle) = (self.0.clone(), self.0.queue.lock().stream, false);
-        let outbound = stream::poll_fn(move |cx| {
-            // Going to the back of the runtime's queue once lets every caller that is ready add its own request.
-            if mem::take(&mut is_idle) {
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            let polled = shared.poll_requests(stream, cx);
-            is_idle = polled.is_pending();
-            polled
-        });
+        let (shared, stream) = (self.0.clone(), self.0.queue.lock().stream);
+        let outbound = gathering(move |cx| shared.poll_requests(stream, cx));
         let opening = async {
             let mut stub = endpoint.dial_cache().await?;
             Ok((

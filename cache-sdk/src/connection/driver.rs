@@ -1,19 +1,10 @@
 //! The client's one task: it keeps the machine's timer and the stream that the machine asks for.
 
-use std::{
-    convert::Infallible,
-    future::pending,
-    mem,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::{convert::Infallible, future::pending, sync::Arc};
 
-use futures_util::Stream;
-use lockd_proto::v1::Requests;
 use tokio::time::timeout;
 
-use super::{Shared, endpoint::cause};
+use super::{Shared, endpoint::cause, gathering};
 use crate::machine::Connection;
 
 pub(super) struct Driver(pub Arc<Shared>);
@@ -55,7 +46,8 @@ impl Driver {
     async fn converse(&self, connection: Connection) -> Result<Infallible, String> {
         let endpoint = &self.0.endpoints[connection.endpoint];
         let mut stub = endpoint.dial().await?;
-        let outbound = Outbound { shared: self.0.clone(), connection, idle: false };
+        let shared = self.0.clone();
+        let outbound = gathering(move |cx| shared.poll_requests(connection, cx));
         let mut inbound =
             stub.batch(outbound).await.map_err(|status| endpoint.first_failure(&status))?.into_inner();
         let mut unpublished = Some(stub);
@@ -76,28 +68,5 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.0.stop();
-    }
-}
-
-/// The body of the `Batch` call, which takes its messages straight from the machine.
-struct Outbound {
-    shared: Arc<Shared>,
-    connection: Connection,
-    idle: bool,
-}
-
-impl Stream for Outbound {
-    type Item = Requests;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Requests>> {
-        // tokio runs a woken task ahead of all others, which would make a batch of each request. Going to
-        // the back of the queue once lets every caller that is ready to run add its own.
-        if mem::take(&mut self.idle) {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        let polled = self.shared.poll_requests(self.connection, cx);
-        self.idle = polled.is_pending();
-        polled
     }
 }

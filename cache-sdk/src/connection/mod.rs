@@ -4,6 +4,7 @@ mod calls;
 mod credentials;
 mod driver;
 mod endpoint;
+mod gathering;
 mod shared;
 
 use std::{ops::Deref, sync::Arc};
@@ -12,6 +13,7 @@ pub(crate) use self::{
     calls::{best_status, probe},
     credentials::Credentials,
     endpoint::{Endpoint, Stub, Wire, cause},
+    gathering::gathering,
     shared::{Shared, now},
 };
 use crate::machine::Machine;
