@@ -94,7 +94,8 @@ fn fold(runs: &[Figures], every_run: &[&Figures]) -> Figures {
     folded.collect()
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+/// There must be at least one value.
+pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use redis::{AsyncCommands, aio::MultiplexedConnection};
 
 use super::database::Database;
-use crate::servers::Redis;
+use crate::{locks::clients::preference, servers::Redis};
 
 const PADDING: usize = 93;
 
@@ -36,7 +36,7 @@ impl Server {
     ) -> Result<Client> {
         Ok(match self {
             Self::Lockd(endpoints) => {
-                let endpoints: Vec<_> = endpoints.iter().cycle().skip(number).take(endpoints.len()).collect();
+                let endpoints = preference(&endpoints, number);
                 let cache = cache_sdk::Client::connect(endpoints).await?.cache(namespace).ttl(ttl);
                 Client::Lockd(if has_local_tier { cache } else { cache.local_bytes(0) }.build())
             }

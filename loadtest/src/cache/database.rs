@@ -8,8 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// No process may serve an invalidated value for longer.
-const STALEST: Duration = Duration::from_secs(2);
+use super::STALEST;
 
 /// An invalidation that has returned.
 struct Settled {

@@ -20,6 +20,9 @@ use crate::{
     servers, threads, trace,
 };
 
+/// No process may serve an invalidated value for longer. It is apart from the SDK's own bound, which it checks.
+pub const STALEST: Duration = Duration::from_secs(2);
+
 /// What is read.
 #[derive(clap::Args)]
 struct Work {

@@ -16,19 +16,16 @@ use super::{
     replay::{ERRORS, LOADS, Load, READS, STALE},
 };
 use crate::{
-    report::{Check, Entry, Figures, Fold, Metric, Row, Target},
+    report::{Check, Entry, Figures, Fold, Metric, P50, P99, Row, Target},
     rounds::{self, Best, Candidate},
     servers::LOCKD,
 };
 
 const NANOS: Metric = Metric::new("ns", "nanoseconds a hit", Fold::Median);
-const P50: Metric = Metric::new("p50_us", "p50, µs", Fold::Median);
-const P99: Metric = Metric::new("p99_us", "p99, µs", Fold::Median);
 const MOKA: &str = "moka";
 
 fn row(title: &str, headline: Metric, figures: Figures, checks: Vec<Check>) -> Row {
-    let entry =
-        Entry { contender: LOCKD.into(), setting: String::new(), runs: vec![figures.clone()], figures };
+    let entry = Entry::single(LOCKD, figures);
     Row { title: title.into(), headline, entries: vec![entry], checks }
 }
 

@@ -70,8 +70,7 @@ pub async fn row(
         };
         let figures = tokio::join!(replay.run(Some(span)), sampling).0?;
         lines.push(Line { label: contender.name.clone(), points });
-        let runs = vec![figures.clone()];
-        entries.push(Entry { contender: contender.name, setting: String::new(), figures, runs });
+        entries.push(Entry::single(contender.name, figures));
     }
     report.add_chart(Panel { title: format!("{title}: queries a second"), lines, ..Panel::default() });
     let limits = [(STALE, 0.0), (AT_ONCE, (CLIENTS * MOST_LOADS) as f64), (SLOWEST, SLOWEST_MS)];

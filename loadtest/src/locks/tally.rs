@@ -5,11 +5,9 @@ use std::{fmt::Display, time::Duration};
 use hdrhistogram::Histogram;
 
 use super::checker::Order;
-use crate::report::{Bar, Figures, Fold, Metric, Panel, readable};
+use crate::report::{Bar, Figures, Fold, Metric, P50, P99, Panel, readable};
 
 pub const CYCLES_PER_S: Metric = Metric::new("cycles_per_s", "cycles/s", Fold::Median);
-pub const P50: Metric = Metric::new("p50_us", "p50 µs", Fold::Median);
-pub const P99: Metric = Metric::new("p99_us", "p99 µs", Fold::Median);
 pub const P999: Metric = Metric::new("p999_us", "p99.9 µs", Fold::Median);
 pub const LONGEST_GAP: Metric = Metric::new("longest_gap_ms", "longest gap ms", Fold::Median);
 pub const ERRORS: Metric = Metric::new("errors", "errors", Fold::Total);

@@ -20,6 +20,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// A contender that ran once, and had no settings to choose from.
+    pub fn single(contender: impl Into<String>, figures: Figures) -> Self {
+        Self { contender: contender.into(), setting: String::new(), runs: vec![figures.clone()], figures }
+    }
+
     pub fn is_ours(&self) -> bool {
         self.contender.starts_with(LOCKD)
     }
@@ -40,8 +45,7 @@ impl Row {
     /// One run of lockd alone, with a target for each figure. The first is the headline.
     pub fn of_lockd(title: String, measured: &[(Metric, f64, Target)]) -> Self {
         let figures: Figures = measured.iter().map(|&(metric, value, _)| (metric, value)).collect();
-        let entry =
-            Entry { contender: LOCKD.into(), setting: String::new(), runs: vec![figures.clone()], figures };
+        let entry = Entry::single(LOCKD, figures);
         let checks =
             measured.iter().map(|&(metric, value, target)| Check::new(metric.label, Some(value), target));
         Self { title, headline: measured[0].0, entries: vec![entry], checks: checks.collect() }

@@ -21,6 +21,9 @@ pub struct Metric {
     pub fold: Fold,
 }
 
+pub const P50: Metric = Metric::new("p50_us", "p50 µs", Fold::Median);
+pub const P99: Metric = Metric::new("p99_us", "p99 µs", Fold::Median);
+
 impl Metric {
     pub const fn new(key: &'static str, label: &'static str, fold: Fold) -> Self {
         Self { key, label, fold }

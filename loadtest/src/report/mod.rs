@@ -16,7 +16,7 @@ pub use chart::{Bar, Line, Panel};
 pub use check::{Check, Target, Verdict};
 use comfy_table::{CellAlignment, Table, presets};
 pub use comparison::{Entry, Report, Row};
-pub use figures::{Figures, Fold, Metric, readable};
+pub use figures::{Figures, Fold, Metric, P50, P99, readable};
 use serde::Serialize;
 
 /// Where results go.

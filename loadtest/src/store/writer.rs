@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     report::{Check, Figures, Fold, Metric, Row, Target},
+    rounds::median,
     servers::PeerNode,
 };
 
@@ -70,17 +71,15 @@ impl Writer {
     }
 
     /// `node` is the last primary, and `gaps` are how long writes took to resume, in milliseconds.
-    pub async fn figures(&self, node: &PeerNode, mut gaps: Vec<f64>) -> Result<Figures> {
+    pub async fn figures(&self, node: &PeerNode, gaps: Vec<f64>) -> Result<Figures> {
         let bits: Vec<u8> = ask(node, &format!("GET {KEY}")).await?;
         let acknowledged =
             || self.acknowledged.iter().enumerate().filter(|(_, is_acknowledged)| **is_acknowledged);
         let lost = acknowledged()
             .filter(|(bit, _)| bits.get(bit / 8).is_none_or(|byte| byte & 0x80 >> (bit % 8) == 0));
-        gaps.sort_by(f64::total_cmp);
         let counts = [(LOST, lost.count() as f64), (ACKNOWLEDGED, acknowledged().count() as f64)];
-        let gaps = [USUAL_GAP, LONGEST_GAP]
-            .into_iter()
-            .zip([gaps.get(gaps.len() / 2), gaps.last()].into_iter().flatten().copied());
-        Ok(counts.into_iter().chain(gaps).collect())
+        let longest = gaps.iter().copied().max_by(f64::total_cmp);
+        let gaps = longest.map(|longest| [(USUAL_GAP, median(gaps)), (LONGEST_GAP, longest)]);
+        Ok(counts.into_iter().chain(gaps.into_iter().flatten()).collect())
     }
 }

@@ -6,11 +6,13 @@ use std::{
 };
 
 use super::{Check, Ledger};
-use crate::chaos::event::{Answer, CacheEvent};
+use crate::{
+    cache::STALEST,
+    chaos::event::{Answer, CacheEvent},
+};
 
 /// All that this client reads comes from the shared tier or from its loader.
 pub const CLIENT_WITHOUT_TIER: usize = 2;
-const STALEST: Duration = Duration::from_secs(2);
 /// Reads count as cases for so long after a load was overtaken or has failed. A later one can still break the check.
 const AFTERMATH: Duration = Duration::from_secs(1);
 /// Forgetting older events can hide a breach, but cannot make one up.

@@ -9,9 +9,9 @@ use crate::{
         kind::Kind,
         load::{Load, Names},
         plan::{Plan, Protocol, Via},
-        tally::{CYCLES_PER_S, MOST_OVERTAKEN, OUT_OF_ORDER, P50},
+        tally::{CYCLES_PER_S, MOST_OVERTAKEN, OUT_OF_ORDER},
     },
-    report::{Check, Figures, Row, Target},
+    report::{Check, Figures, P50, Row, Target},
     rounds::{Best, Candidate},
     servers::{self, Etcd, LOCKD, Redis, endpoints},
 };
