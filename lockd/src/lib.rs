@@ -1,4 +1,4 @@
-//! The lockd service: fenced locks over gRPC and HTTP.
+//! The lockd service: fenced locks and a cache, over gRPC and HTTP.
 //!
 //! Programs talk to it with the `cache-sdk` crate. They need this one only for [`testing`], which starts
 //! real nodes inside a test.

@@ -1,4 +1,4 @@
-//! Who may do what. Every call of either API comes down to [`Pass::permit`].
+//! Who may do what. Every call that names a lock, key or namespace comes down to [`Pass::permit`].
 
 pub mod credentials;
 mod tokens;

@@ -24,7 +24,7 @@ use self::{
 };
 use crate::config::Settings;
 
-/// Fenced distributed locks.
+/// Fenced distributed locks, and a cache.
 #[derive(Parser)]
 #[command(name = "lockd", version)]
 struct Cli {

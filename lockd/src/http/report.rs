@@ -161,7 +161,7 @@ impl Collector for Report {
             [("acquire", &locks.waits)],
         )?;
         out.gauge("lockd_lock_calls_under_way", "Calls on this node, waiters included", locks.under_way)?;
-        out.gauge("lockd_lock_backlog", "Acquires that are held back by overload", locks.backlog)?;
+        out.gauge("lockd_lock_backlog", "Acquires and reads that are held back by overload", locks.backlog)?;
 
         let reads = cache.reads().map(|(result, count)| (vec![("result", result)], count));
         out.numbers(Counter, "lockd_cache_reads", "Lookups in the shared tier", reads)?;

@@ -113,7 +113,7 @@ pub struct Coordinator {
     rounds: Rounds,
     /// How many calls wait for a round.
     asking: usize,
-    /// New acquires that are held back, oldest first.
+    /// New acquires and reads that are held back, oldest first.
     backlog: VecDeque<CallKey>,
     /// This node's waiters, by their first names.
     queues: BTreeMap<Name, Queue>,
