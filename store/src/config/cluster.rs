@@ -35,15 +35,6 @@ impl Default for Cluster {
     }
 }
 
-pub fn host(text: &str) -> Parsed<String> {
-    let address = Address { host: text.into(), port: 0 };
-    if address.is_plain() {
-        Ok(address.host)
-    } else {
-        Err("argument must be a host name or an IP address".into())
-    }
-}
-
 pub fn seeds(text: &str) -> Parsed<Vec<Address>> {
     let seed = |text: &str| Address::parse(text.trim(), "").filter(|seed| !seed.host.is_empty());
     text.split(',')

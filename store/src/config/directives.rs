@@ -6,7 +6,7 @@ use super::{
     Config, cluster,
     durability::{SaveRules, file_name, primary, show_primary},
     tls::ClientCertificates,
-    values::{Parsed, Share, memory, name_of, number, one_of, yes_or_no},
+    values::{Parsed, Share, host, memory, name_of, number, one_of, yes_or_no},
 };
 use crate::{keyspace::Policy, persistence::Fsync};
 
@@ -84,7 +84,7 @@ pub const DIRECTIVES: &[Directive] = &[
     },
     directive!("client-query-buffer-limit", LIVE, client_query_buffer_limit, |text| memory(text, 1 << 20)),
     directive!("cluster-allow-reads-when-down", LIVE, cluster.reads_when_down, yes_or_no, shown),
-    directive!("cluster-announce-ip", LIVE, cluster.announce_host, cluster::host),
+    directive!("cluster-announce-ip", LIVE, cluster.announce_host, host),
     directive!("cluster-announce-port", LIVE, cluster.announce_port, |text| number(text, 0..=65535)),
     directive!("cluster-announce-tls-port", LIVE, cluster.announce_tls_port, |text| number(text, 0..=65535)),
     directive!("cluster-enabled", FIXED, cluster.is_enabled, yes_or_no, shown),
@@ -126,7 +126,7 @@ pub const DIRECTIVES: &[Directive] = &[
     directive!("repl-ping-replica-period", LIVE, replication.ping_period, |text| number(text, 1..=INT)),
     directive!("repl-synchronous", LIVE, replication.is_synchronous, yes_or_no, shown),
     directive!("repl-timeout", LIVE, replication.timeout, |text| number(text, 1..=INT)),
-    directive!("replica-announce-ip", LIVE, replication.announce_host, text),
+    directive!("replica-announce-ip", LIVE, replication.announce_host, host),
     directive!("replica-announce-port", LIVE, replication.announce_port, |text| number(
         text,
         0..=u16::MAX.into()

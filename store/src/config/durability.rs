@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use super::values::{Parsed, number};
+use super::values::{Parsed, host, number};
 use crate::{failover::Address, persistence::Fsync};
 
 /// `save`: pairs of seconds and changes. A dump is due once both of a pair have been reached.
@@ -147,7 +147,7 @@ pub fn primary(text: &str) -> Parsed<Option<Address>> {
     match text.split_whitespace().collect::<Vec<_>>()[..] {
         [] => Ok(None),
         [no, one] if no.eq_ignore_ascii_case("no") && one.eq_ignore_ascii_case("one") => Ok(None),
-        [host, port] => Ok(Some(Address { host: host.into(), port: number(port, 0..=u16::MAX.into())? })),
+        [name, port] => Ok(Some(Address { host: host(name)?, port: number(port, 0..=u16::MAX.into())? })),
         _ => Err("it takes a host and a port, with a space between them".into()),
     }
 }

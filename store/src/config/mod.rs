@@ -26,7 +26,10 @@ use self::{
     tls::TlsSettings,
     values::{OutputLimits, Share},
 };
-pub(crate) use self::{durability::Persistence, values::name_of};
+pub(crate) use self::{
+    durability::Persistence,
+    values::{host, name_of},
+};
 use crate::{
     Credentials,
     access::Access,

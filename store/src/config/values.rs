@@ -2,10 +2,22 @@
 
 use std::{fmt, ops::RangeInclusive};
 
+use crate::failover::Address;
+
 pub type Parsed<T> = Result<T, String>;
 
 pub fn yes_or_no(text: &str) -> Parsed<bool> {
     one_of(&[("yes", true), ("no", false)], text).map_err(|_| "argument must be 'yes' or 'no'".into())
+}
+
+/// A host that can go into `INFO` and logs as it is. It may be empty, which leaves a directive unset.
+pub fn host(text: &str) -> Parsed<String> {
+    let address = Address { host: text.into(), port: 0 };
+    if address.is_plain() {
+        Ok(address.host)
+    } else {
+        Err("argument must be a host name or an IP address".into())
+    }
 }
 
 pub fn number<T: TryFrom<i64>>(text: &str, range: RangeInclusive<i64>) -> Parsed<T> {

@@ -46,6 +46,8 @@ fn a_wrong_or_unsafe_line_stops_the_start_with_its_number_and_shows_no_password(
         ("tls-key-file-pass secret", "not supported"),
         ("maxmemory 2 GB", "takes one value"),
         ("maxmemory lots", "memory value"),
+        ("replica-announce-ip a,b", "host name or an IP address"),
+        ("replicaof a,b 6379", "host name or an IP address"),
     ];
     for (line, cause) in lines {
         let error =
@@ -69,6 +71,16 @@ fn config_set_changes_all_or_nothing_and_a_rewrite_keeps_it() {
     let (_store, mut client) = from_file(&dir, &rewritten).unwrap();
     assert_eq!(client.call(["AUTH", "a \"b\\\n"]), "+OK");
     assert_eq!(client.run("CONFIG GET timeout maxclients"), "[maxclients, 77, timeout, 600]");
+}
+
+#[test]
+fn an_announced_host_is_a_name_or_an_address_or_unset() {
+    let node = Node::start("");
+    let mut client = node.client();
+    for host in ["localhost", "::1", ""] {
+        assert_eq!(client.call(["CONFIG", "SET", "replica-announce-ip", host]), "+OK");
+    }
+    assert!(client.call(["CONFIG", "SET", "replica-announce-ip", "a\r\nb"]).is_error());
 }
 
 #[test]

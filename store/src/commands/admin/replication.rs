@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{ANY_TIME, OPERATOR};
 use crate::{
     commands::{Command, Outcome, SYNTAX, flags::*, parse, quote},
+    config,
     failover::{Address, DataId, Duty, Epoch},
     resp::{Args, Replies, parse_integer},
     server::{Handover, Link, Role, Server, Stage},
@@ -45,13 +46,9 @@ fn forget(server: &mut Server, _: Args<'_>, reply: &mut Replies) -> Outcome {
     Ok(())
 }
 
-/// The host goes into `INFO` and logs as it is.
 fn host(word: &[u8]) -> Outcome<String> {
-    let address = Address { host: String::from_utf8_lossy(word).into(), port: 0 };
-    match !word.is_empty() && address.is_plain() {
-        true => Ok(address.host),
-        false => Err(format!("ERR '{}' is not a host name or an IP address", quote(word)).into()),
-    }
+    let host = config::host(&String::from_utf8_lossy(word)).ok().filter(|host| !host.is_empty());
+    host.ok_or_else(|| format!("ERR '{}' is not a host name or an IP address", quote(word)).into())
 }
 
 pub fn address(name: &[u8], port: &[u8]) -> Outcome<Address> {
