@@ -30,6 +30,7 @@ const DENIED: [u16; 5] = [1044, 1045, 1142, 1227, 1698];
 /// The password is wrong or has expired, or the account is locked.
 const WRONG_LOGIN: [u16; 4] = [1045, 1698, 1862, 3118];
 const TLS_REQUIRED: u16 = 3159;
+const PLUGIN_NOT_LOADED: u16 = 1524;
 const NO_DATABASE: u16 = 1049;
 const BAD_SYNTAX: u16 = 1064;
 const REPLICATION: &str = "REPLICATION SLAVE, REPLICATION CLIENT ON *.*";
@@ -66,9 +67,12 @@ fn lacking(account: &str, privilege: &str, cause: mysql_async::Error) -> anyhow:
 
 /// Why no connection was made.
 fn refused(source: &Source, cause: mysql_async::Error) -> anyhow::Error {
+    let is_unknown_plugin =
+        matches!(cause, mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { .. }));
     let advice = match code_of(&cause) {
-        _ if matches!(cause, mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { .. })) => {
-            "use an account with caching_sha2_password or mysql_native_password".into()
+        // MySQL asks an unknown user for any plugin at random.
+        code if code == PLUGIN_NOT_LOADED || is_unknown_plugin => {
+            "check `source`: the user must exist, with caching_sha2_password or mysql_native_password".into()
         }
         code if WRONG_LOGIN.contains(&code) => "check `source`".into(),
         code if DENIED.contains(&code) || code == NO_DATABASE => {

@@ -64,6 +64,8 @@ async fn of_a_binlog(engine: Engine) {
         "{PRODUCTS}; ALTER TABLE products ADD weight real; CREATE USER app IDENTIFIED BY '{PASSWORD}'"
     );
     let mut shop = Shop::new(engine, &schema).await;
+    // A server that is killed needs its binlog to recover the last commit, and this one starts without.
+    shop.run("FLUSH LOGS").await;
     shop.database.restart(&["--skip-log-bin"]).await.unwrap();
     assert!(shop.refusal("root", RULE).await.contains("add log_bin"));
     shop.database.restart(&["--binlog-format=MIXED", "--binlog-row-image=MINIMAL"]).await.unwrap();
@@ -75,6 +77,9 @@ async fn of_a_binlog(engine: Engine) {
             .await;
         assert!(shop.refusal("locked", RULE).await.contains("Account is locked"));
         assert!(shop.refusal("old:x", RULE).await.contains("caching_sha2_password"));
+        for stranger in ["a:x", "b:x", "c:x", "d:x"] {
+            assert!(shop.refusal(stranger, RULE).await.contains("check `source`"));
+        }
         shop.run("SET GLOBAL require_secure_transport = ON").await;
         assert!(shop.refusal("root", RULE).await.contains("sslmode=verify-full"));
     }
