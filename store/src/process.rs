@@ -33,7 +33,7 @@ fn tend_heap() {
     for look in (1..=LOOKS_PER_PURGE).cycle() {
         thread::sleep(LOOK_EVERY);
         // Huge pages spare a large keyspace most of its page-table walks. They are allowed only while the
-        // heap grows, or the kernel would fill in what has been given back.
+        // heap grows, or the kernel would fill in what has been given back. They round the heap up by about 10 MB.
         let resident = statm.as_ref().and_then(resident_heap).unwrap_or(0);
         allow_huge_pages(resident >= LEAST_FOR_HUGE_PAGES && resident > before);
         before = resident;

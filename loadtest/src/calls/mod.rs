@@ -65,7 +65,7 @@ pub async fn run(args: Args) -> Result<()> {
                 names.push(interface.name());
                 let medians = repeat(&mut interface, &steps, args.seconds).await?;
                 for (timing, median) in timings[first..].iter_mut().zip(medians) {
-                    timing.median_ms.extend(median.map(|it| (interface.name(), it.as_secs_f64() * 1e3)));
+                    timing.median_ms.extend(median.map(|it| (interface.name(), it)));
                 }
             }
         }
@@ -79,19 +79,18 @@ pub async fn run(args: Args) -> Result<()> {
     args.output.finish(&timings, &timings.iter().map(Timing::panel).collect::<Vec<_>>())
 }
 
-/// Takes the steps in turn, at least once, and gives the median of each that the interface has.
-async fn repeat(interface: &mut Interface, steps: &[Step], span: Duration) -> Result<Vec<Option<Duration>>> {
+/// Takes the steps in turn, at least once, and gives the median ms of each that the interface has.
+async fn repeat(interface: &mut Interface, steps: &[Step], span: Duration) -> Result<Vec<Option<f64>>> {
     let (mut times, end) = (vec![Vec::new(); steps.len()], Instant::now() + span);
     for _ in (0..MOST_ROUNDS).take_while(|&round| round == 0 || Instant::now() < end) {
         for (Step { title, call }, times) in steps.iter().zip(&mut times) {
             let (what, began) = (format!("{}: {title}", interface.name()), Instant::now());
             let Some(count) = interface.make(call).await.context(what.clone())? else { break };
-            times.push(began.elapsed());
+            times.push(began.elapsed().as_secs_f64() * 1e3);
             ensure!(count == call.expected(), "{what}: counted {count}, and not {}", call.expected());
         }
     }
-    times.iter_mut().for_each(|times| times.sort());
-    Ok(times.iter().map(|times| times.get(times.len() / 2).copied()).collect())
+    Ok(times.into_iter().map(|times| (!times.is_empty()).then(|| rounds::median(times))).collect())
 }
 
 impl Timing {
