@@ -1,4 +1,5 @@
-//! What nodes say to each other. These types are the wire format: a change needs a new [`GREETING`].
+//! What nodes say to each other. These types are the wire format: a change needs a new [`GREETING`], unless it
+//! appends a request whose sender can do without the answer.
 
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +69,8 @@ pub enum Request {
     Join(Box<Map>),
     /// Asks a lone node to join by way of this address.
     Invite(AuthorityId, Address),
+    /// A committed map, for a node that must have it before its sender goes on.
+    Adopt(Box<Map>),
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,7 +91,9 @@ impl Request {
             Self::Note(Envelope { message: Message::Gossip(gossip), .. }) => {
                 gossip.suspects.len() <= MOST_SUSPECTS
             }
-            Self::Note(Envelope { message: Message::Map(map), .. }) | Self::Join(map) => map.is_sound(),
+            Self::Note(Envelope { message: Message::Map(map), .. }) | Self::Join(map) | Self::Adopt(map) => {
+                map.is_sound()
+            }
             Self::Propose { edit: Edit::AddSlots(_, slots) | Edit::DelSlots(slots), .. } => slots.is_sound(),
             Self::Invite(_, address) => address.is_plain(),
             _ => true,

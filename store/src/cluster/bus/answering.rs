@@ -92,6 +92,7 @@ impl Bus {
             },
             Request::Invite(cluster, _) if Some(cluster) == own && self.is_member() => Answer::Done,
             Request::Invite(_, address) => self.join(address).await,
+            Request::Adopt(map) => self.offer(*map).map_or_else(Answer::Unable, |()| Answer::Done),
         })
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::{Bus, fresh_id, lone_map};
 use crate::{
     cluster::{
-        Edit, Map, TICK,
+        Edit, Map, SlotState, TICK,
         message::{Answer, Request},
     },
     failover::{Address, AuthorityId, Primary},
@@ -30,7 +30,7 @@ impl Bus {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let answer = match &errand {
-                Errand::Edit(edit) => self.try_edit(edit.clone(), false).await,
+                Errand::Edit(edit) => self.edit(edit).await,
                 Errand::Meet(address) => self.meet(address.clone()).await,
                 Errand::Failover { takes_over } => {
                     let edit = self.state.lock().member.succession(*takes_over)?;
@@ -51,6 +51,27 @@ impl Bus {
                 _ => return Ok(()),
             }
         }
+    }
+
+    /// A tool that mends a slot has one node disown it and give it to another, and then sends keys there. Gossip may
+    /// have told the other only of the first step, and it would refuse them, so it is told of the second at once.
+    async fn edit(&self, edit: &Edit) -> Answer {
+        let heir = match *edit {
+            Edit::SetSlot(own, slot, SlotState::Node(to))
+                if to != own && self.map().owner(slot).is_none() =>
+            {
+                Some(to)
+            }
+            _ => None,
+        };
+        let answer = self.try_edit(edit.clone(), false).await;
+        if let Answer::Map(map) = &answer
+            && let Some(heir) = heir.and_then(|id| map.nodes.get(&id))
+        {
+            // The edit holds either way, and gossip reaches a node that does not answer now.
+            let _ = self.dialer.link(heir.address.clone()).ask(&Request::Adopt(map.clone()), TRY).await;
+        }
+        answer
     }
 
     /// Whether it is in a cluster of several, which has not forgotten it.

@@ -48,6 +48,18 @@ fn a_write_that_races_the_handing_over_of_its_empty_slot_is_kept_or_refused() {
     assert!(!is_written || operator.read().is_error() && writer.run("GET b") == "1");
 }
 
+/// These are the steps of `redis-cli --cluster fix`, which moves keys to the owner straight after.
+#[test]
+fn a_node_that_is_given_an_unowned_slot_knows_by_the_time_the_giver_is_answered() {
+    let (cluster, slot) = (Cluster::start(3), slot_of("b"));
+    for (from, to) in [(0, 1), (1, 2), (2, 0)].repeat(2) {
+        cluster.change(from, &format!("DELSLOTS {slot}"));
+        eventually("the other has heard", || cluster.info(to, "cluster_slots_assigned") == "16383");
+        cluster.change(from, &format!("SETSLOT {slot} NODE {}", cluster.ids[to]));
+        assert_eq!(cluster.info(to, "cluster_slots_assigned"), "16384");
+    }
+}
+
 #[test]
 fn a_successor_that_takes_its_role_late_drops_the_keys_of_a_slot_that_was_taken() {
     let (mut cluster, slot) = (Cluster::start(6), slot_of("b"));
