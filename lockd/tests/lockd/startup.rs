@@ -110,10 +110,10 @@ async fn bad_flags_are_refused_with_their_cause_before_anything_is_written() {
 
 #[tokio::test]
 async fn a_port_in_use_is_named() {
-    let mut cluster = Cluster::plan(LOCKD, 1).unwrap();
-    for (protocol, address) in
-        [("gRPC", cluster.grpc(0)), ("HTTP", cluster.http(0)), ("RESP", cluster.resp(0))]
-    {
+    for (at, protocol) in ["gRPC", "HTTP", "RESP"].into_iter().enumerate() {
+        // New ports each time: a child that another test is starting may still hold the last listener.
+        let mut cluster = Cluster::plan(LOCKD, 1).unwrap();
+        let address = [cluster.grpc(0), cluster.http(0), cluster.resp(0)][at];
         let _taken = TcpListener::bind(address).unwrap();
         assert_refuses(cluster.spawn(0).unwrap(), &format!("{protocol} on {address}")).await;
     }

@@ -2,13 +2,15 @@
 
 use std::{
     fs::{self, File},
-    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+    io,
+    net::{Ipv4Addr, SocketAddr, UdpSocket},
     path::{Path, PathBuf},
     process::{Child, Command},
 };
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
 use crate::harness::{Client, Reply, encode, eventually};
 
@@ -17,14 +19,23 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_lockd-store");
 /// A free port on a loopback address that nothing else uses, so that it stays free.
 pub fn own_address() -> SocketAddr {
     let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
-    TcpListener::bind((host, 0)).unwrap().local_addr().unwrap()
+    probe((host, 0).into()).unwrap()
+}
+
+/// The address, if it is free. The socket never listens: a child that another thread is starting holds it for a
+/// moment longer, and would take the server's connections or its port.
+fn probe(address: SocketAddr) -> io::Result<SocketAddr> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.local_addr()
 }
 
 /// A port of 127.0.0.1. The UDP port of the same number keeps other tests off it while its server is down.
-fn reserve_port() -> UdpSocket {
+pub fn reserve_port() -> UdpSocket {
     // Below the ephemeral ports, and at the start of a block as `lockd::testing` reserves them.
     let mut addresses = std::iter::repeat_with(|| (Ipv4Addr::LOCALHOST, 10_000 + 8 * fastrand::u16(..2750)));
-    addresses.find_map(|at| UdpSocket::bind(at).ok().filter(|_| TcpListener::bind(at).is_ok())).unwrap()
+    addresses.find_map(|at| UdpSocket::bind(at).ok().filter(|_| probe(at.into()).is_ok())).unwrap()
 }
 
 /// Dropping it kills the process, and prints its log if the test is failing.

@@ -13,7 +13,7 @@ mod tls;
 
 use std::{
     env,
-    net::{SocketAddr, TcpListener},
+    net::{SocketAddr, UdpSocket},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
@@ -22,7 +22,7 @@ use tempfile::TempDir;
 
 use crate::{
     harness::{Client, eventually},
-    process::copy_dir,
+    process::{copy_dir, reserve_port},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +50,7 @@ pub struct Redis {
     child: Child,
     address: SocketAddr,
     dir: TempDir,
+    _reservation: UdpSocket,
 }
 
 impl Redis {
@@ -62,31 +63,25 @@ impl Redis {
         let (variable, usual, version) = kind.facts();
         let usual = clients::here(usual);
         let program = env::var_os(variable).map_or(usual, PathBuf::from);
-        // Another test may take the port between the probe and the start.
-        for _ in 0..10 {
-            let (dir, address) =
-                (TempDir::new().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
-            data.inspect(|data| copy_dir(data, dir.path()));
-            let mut command = Command::new(&program);
-            command.args(["--bind", "127.0.0.1", "--save", "", "--port", &address.port().to_string()]);
-            command.args(arguments.split_whitespace());
-            let child = command.current_dir(dir.path()).stdout(Stdio::null()).spawn();
-            let child =
-                child.unwrap_or_else(|cause| panic!("this test needs {variable} or {program:?}: {cause}"));
-            let mut redis = Self { child, address, dir };
-            eventually("Redis listens", || {
-                Client::connect(address).is_ok() || redis.child.try_wait().unwrap().is_some()
-            });
-            if Client::connect(address)
-                .is_ok_and(|mut client| client.info("process_id") == redis.child.id().to_string())
-            {
-                let mut client = redis.client();
-                assert!(client.run("INFO server").text().contains(version), "{program:?} is not {version}");
-                eventually("Redis has loaded its data", || client.info("loading") == "0");
-                return redis;
-            }
-        }
-        panic!("{program:?} does not start with {arguments:?} on {data:?}");
+        let (dir, reservation) = (TempDir::new().unwrap(), reserve_port());
+        let address = reservation.local_addr().unwrap();
+        data.inspect(|data| copy_dir(data, dir.path()));
+        let mut command = Command::new(&program);
+        command.args(["--bind", "127.0.0.1", "--save", "", "--port", &address.port().to_string()]);
+        command.args(arguments.split_whitespace());
+        let child = command.current_dir(dir.path()).stdout(Stdio::null()).spawn();
+        let child =
+            child.unwrap_or_else(|cause| panic!("this test needs {variable} or {program:?}: {cause}"));
+        let mut redis = Self { child, address, dir, _reservation: reservation };
+        eventually("Redis listens", || {
+            let has_ended = redis.child.try_wait().unwrap().is_some();
+            assert!(!has_ended, "{program:?} does not start with {arguments:?} on {data:?}");
+            Client::connect(address).is_ok()
+        });
+        let mut client = redis.client();
+        assert!(client.run("INFO server").text().contains(version), "{program:?} is not {version}");
+        eventually("Redis has loaded its data", || client.info("loading") == "0");
+        redis
     }
 
     pub fn client(&self) -> Client {
