@@ -5,8 +5,12 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use super::{ClientKey, Ending, Peer, Server, input::TURN_OUTPUT};
+use super::{ClientKey, Ending, Peer, Server};
 
+/// A client's commands wait while the socket has not taken so much of its replies.
+pub(super) const BACKED_UP: usize = 48 << 10;
+/// Long replies cost the kernel a quarter less in writes of this size than in ones of [`BACKED_UP`].
+const LONG_WRITE: usize = 512 << 10;
 /// A client that takes nothing for this long is not reading.
 const NOT_READING: Duration = Duration::from_millis(50);
 const STUCK: Duration = Duration::from_secs(1);
@@ -27,6 +31,14 @@ impl Server {
         }
     }
 
+    /// How much output ends a client's turn. A long write is made only if it cannot get the client closed.
+    #[inline]
+    pub(super) fn turn_output(&self) -> usize {
+        let limit = self.config.output_limits.normal;
+        let has_room = self.client_bytes + 2 * LONG_WRITE <= self.client_bytes_limit() / 2;
+        if has_room && limit.hard == 0 && limit.soft == 0 { LONG_WRITE } else { BACKED_UP }
+    }
+
     /// Whether a client's next command must wait.
     #[inline]
     pub(super) fn is_held(&self, key: ClientKey) -> bool {
@@ -35,7 +47,7 @@ impl Server {
             self.clock - client.out.moved_at >= NOT_READING && self.client_bytes <= self.client_bytes_limit()
         };
         match client.peer {
-            None => client.is_waiting() || client.out.len() >= TURN_OUTPUT && !may_buffer(),
+            None => client.is_waiting() || client.out.len() >= BACKED_UP && !may_buffer(),
             Some(Peer::Primary) => self.busy.is_some(),
             Some(Peer::Replica) => client.is_waiting(),
         }

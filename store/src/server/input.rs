@@ -12,10 +12,8 @@ use crate::{
 };
 
 const READ_SIZE: usize = 64 << 10;
-/// A client's turn ends after so much input, or with so much output to write.
+/// A client's turn ends after so much input, or with [`Server::turn_output`] to write.
 const TURN_INPUT: usize = 128 << 10;
-/// More at once would be several packets, which the kernel paces with a costly timer.
-pub(super) const TURN_OUTPUT: usize = 48 << 10;
 /// During a snapshot it also ends after so long, since any write may have to copy a chunk of a large value.
 const TURN_IN_SNAPSHOT: Duration = Duration::from_micros(50);
 /// The longest command from a client that has still to give its password.
@@ -162,7 +160,7 @@ impl Server {
 
     /// Returns how much of `input` it has run.
     fn run_commands(&mut self, parser: &mut Parser, input: &mut [u8], reply: &mut Replies) -> usize {
-        let (mut taken, output_limit) = (0, reply.len() + TURN_OUTPUT);
+        let (mut taken, output_limit) = (0, reply.len() + self.turn_output());
         let until = self.saving.running.is_some().then(|| self.clock + TURN_IN_SNAPSHOT);
         self.check_lease();
         while taken < TURN_INPUT {

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{ClientKey, Ending, Server, input::TURN_OUTPUT};
+use super::{ClientKey, Ending, Server, buffers::BACKED_UP};
 use crate::resp::Replies;
 
 impl Server {
@@ -50,7 +50,7 @@ impl Server {
         }
         if client.input.has_commands
             && !client.is_waiting()
-            && (client.out.len() < TURN_OUTPUT || client.peer.is_some())
+            && (client.out.len() < BACKED_UP || client.peer.is_some())
         {
             self.schedule(key);
         }
