@@ -33,8 +33,15 @@ const STRIDE: usize = 128;
 /// A stream that has named more is told of every namespace.
 const MOST_NAMESPACES: usize = 4096;
 
-/// Replies, and the claims that are now to wait.
-type Done = (Vec<v1::CacheReply>, Vec<(u64, v1::Lookup, Wait)>);
+/// What a piece of work has come to.
+#[derive(Default)]
+struct Done {
+    replies: Vec<v1::CacheReply>,
+    /// The claims that are now to wait.
+    waits: Vec<(u64, v1::Lookup, Wait)>,
+    /// Its share of [`Session::filling_bytes`].
+    filled_bytes: usize,
+}
 
 pub struct Session {
     cache: Cache,
@@ -48,9 +55,9 @@ pub struct Session {
     beats: VecDeque<(u64, u64)>,
     /// How many requests `work` has.
     working: usize,
-    /// How many bytes its fills have. Each piece of work gives its share back.
+    /// How many bytes its fills have.
     filling_bytes: usize,
-    work: FuturesUnordered<BoxFuture<'static, (usize, Done)>>,
+    work: FuturesUnordered<BoxFuture<'static, Done>>,
     waits: FuturesUnordered<BoxFuture<'static, (u64, v1::Lookup)>>,
     out: v1::CacheReplies,
 }
@@ -84,7 +91,7 @@ fn replies<T>(ids: Vec<u64>, outcome: cache::Result<Vec<T>>, answer: fn(T) -> An
         Ok(items) => ids.into_iter().zip(items).map(|(id, item)| reply(id, Ok(answer(item)))).collect(),
         Err(error) => ids.into_iter().map(|id| reply(id, Err(error.clone()))).collect(),
     };
-    (replies, Vec::new())
+    Done { replies, ..Done::default() }
 }
 
 impl Session {
@@ -122,7 +129,7 @@ impl Session {
             tokio::select! {
                 () = self.stop.cancelled() => return Err(stopping()),
                 notice = self.notices.recv() => self.handle_notice(notice),
-                Some((bytes, done)) = self.work.next() => self.handle_done(bytes, done),
+                Some(done) = self.work.next() => self.handle_done(done),
                 Some(woken) = self.waits.next() => self.claim_again(woken),
                 () = yield_now(), if has_backlog => self.begin(),
                 Some(batch) = async { Some(requests?.message().await) } => match batch? {
@@ -164,8 +171,8 @@ impl Session {
         }
     }
 
-    fn handle_done(&mut self, bytes: usize, (replies, waits): Done) {
-        self.filling_bytes -= bytes;
+    fn handle_done(&mut self, Done { replies, waits, filled_bytes }: Done) {
+        self.filling_bytes -= filled_bytes;
         self.working -= replies.len() + waits.len();
         self.out.replies.extend(replies);
         for (id, lookup, wait) in waits {
@@ -211,18 +218,20 @@ impl Session {
             };
             self.out.replies.extend(added.err().map(|error| reply(id, Err(error))));
         }
-        self.start(gets, 0, async |cache, ids, items| replies(ids, cache.get(&items).await, Answer::Entry));
-        let bytes = fills.1.iter().map(|filling| filling.value.len()).sum();
-        self.start(fills, bytes, async |cache, ids, items| {
-            replies(ids, cache.fill(&items).await, Answer::Outcome)
+        self.start(gets, async |cache, ids, items| replies(ids, cache.get(&items).await, Answer::Entry));
+        let filled_bytes = fills.1.iter().map(|filling| filling.value.len()).sum();
+        self.filling_bytes += filled_bytes;
+        self.start(fills, async move |cache, ids, items| Done {
+            filled_bytes,
+            ..replies(ids, cache.fill(&items).await, Answer::Outcome)
         });
-        self.start(extends, 0, async |cache, ids, items| {
+        self.start(extends, async |cache, ids, items| {
             replies(ids, cache.extend(&items).await, Answer::Outcome)
         });
-        self.start(abandons, 0, async |cache, ids, items| {
+        self.start(abandons, async |cache, ids, items| {
             replies(ids, cache.abandon(&items).await, Answer::Outcome)
         });
-        self.start(invalidations, 0, async |cache, ids, items| {
+        self.start(invalidations, async |cache, ids, items| {
             let done = vec![v1::Invalidated {}; ids.len()];
             replies(ids, cache.invalidate(items).await.map(|()| done), Answer::Invalidated)
         });
@@ -230,34 +239,29 @@ impl Session {
     }
 
     fn claim(&mut self, claims: Group<v1::Lookup>) {
-        self.start(claims, 0, async |cache, ids, lookups| {
+        self.start(claims, async |cache, ids, lookups| {
             let answers = match cache.claim(&lookups).await {
                 Ok(answers) => answers,
                 Err(error) => return replies(ids, Err(error), Answer::Entry),
             };
-            let (mut answered, mut waits) = (Vec::with_capacity(ids.len()), Vec::new());
+            let mut done = Done { replies: Vec::with_capacity(ids.len()), ..Done::default() };
             for ((id, lookup), (entry, wait)) in ids.into_iter().zip(lookups).zip(answers) {
                 match wait {
-                    Some(wait) => waits.push((id, lookup, wait)),
-                    None => answered.push(reply(id, Ok(Answer::Entry(entry)))),
+                    Some(wait) => done.waits.push((id, lookup, wait)),
+                    None => done.replies.push(reply(id, Ok(Answer::Entry(entry)))),
                 }
             }
-            (answered, waits)
+            done
         });
     }
 
-    fn start<T, F>(
-        &mut self,
-        Group(ids, items): Group<T>,
-        bytes: usize,
-        run: impl FnOnce(Cache, Vec<u64>, Vec<T>) -> F,
-    ) where
+    fn start<T, F>(&mut self, Group(ids, items): Group<T>, run: impl FnOnce(Cache, Vec<u64>, Vec<T>) -> F)
+    where
         F: Future<Output = Done> + Send + 'static,
     {
         if !ids.is_empty() {
             self.working += ids.len();
-            self.filling_bytes += bytes;
-            self.work.push(run(self.cache.clone(), ids, items).map(move |done| (bytes, done)).boxed());
+            self.work.push(run(self.cache.clone(), ids, items).boxed());
         }
     }
 }
