@@ -307,3 +307,43 @@ impl RaftLogStorage<Types> for Storage {
         self.write(Note::Purge(last)).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use openraft::testing::log_id;
+    use tempfile::TempDir;
+    use tokio::{runtime::Builder, time::timeout};
+
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(30);
+
+    #[test]
+    fn a_disk_that_hangs_holds_up_one_thread() {
+        let runtime = Builder::new_current_thread().enable_time().max_blocking_threads(2).build().unwrap();
+        let dir = TempDir::new().unwrap();
+        let storage = runtime.block_on(Storage::open(&dir.path().join("journal"), 1)).unwrap();
+        let _hanging = storage.journal.lock();
+        runtime.block_on(async {
+            (0..10).for_each(|_| storage.flush_soon());
+            timeout(PATIENCE, spawn_blocking(|| {})).await.unwrap().unwrap();
+        });
+    }
+
+    #[tokio::test]
+    async fn a_write_that_fails_with_nobody_waiting_is_reported_and_none_follows_it() {
+        let dir = TempDir::new().unwrap();
+        let mut storage = Storage::open(&dir.path().join("journal"), 1).await.unwrap();
+        std::fs::remove_dir_all(dir.path()).unwrap();
+        storage.contents.lock().need = Need::Rewrite;
+        storage.save_committed(Some(log_id::<Types>(1, 1, 1))).await.unwrap();
+        let failing = async {
+            while storage.failure().is_none() {
+                sleep(COMMITTED_DELAY).await;
+            }
+        };
+        timeout(PATIENCE, failing).await.unwrap();
+        let refusal = storage.truncate_after(None).await.unwrap_err();
+        assert_eq!(Some(refusal.to_string()), storage.failure());
+    }
+}

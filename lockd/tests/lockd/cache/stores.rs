@@ -192,6 +192,31 @@ pub mod outside {
     use lockd::testing::{Ports, Process};
 
     use super::*;
+    use crate::outside::{HOUR, WallClock};
+
+    #[tokio::test]
+    async fn invalidations_hold_and_spread_when_the_stores_wall_clock_jumps() {
+        let (clock, mut cluster) = (WallClock::new(), Cluster::plan(LOCKD, 1).unwrap());
+        clock.env().into_iter().for_each(|(name, value)| cluster.set_env(0, name, value));
+        cluster.start_all().await.unwrap();
+        let (database, endpoints) = (Database::default(), cluster.endpoints());
+        let (one, other) = (builder(&endpoints).await.build(), builder(&endpoints).await.build());
+        for (key, offset) in [("back", -HOUR), ("forward", HOUR), ("back again", 0)] {
+            database.keep_locally(&other, "kept").await;
+            let (resume, overtaken) = database.pause_in_load(&one, key).await;
+            clock.set(offset);
+            let version = database.write();
+            one.invalidate_many([key, "kept"]).await.unwrap();
+            drop(resume);
+            assert_eq!(overtaken.await.unwrap(), version - 1);
+            assert_eq!(
+                [database.read(&one, key).await, database.read(&other, key).await],
+                [version; 2],
+                "{key}"
+            );
+            database.comes_to(&other, "kept", version).await;
+        }
+    }
 
     /// Redis 7.0, Redis 8.8 and Valkey 9.1.
     pub fn programs() -> [String; 3] {

@@ -20,7 +20,7 @@ use crate::{
     startup::plan_with_voters,
 };
 
-const HOUR: i64 = 3600;
+pub const HOUR: i64 = 3600;
 
 fn output_of(program: &str, args: &[&str]) -> String {
     let output = Command::new(program).args(args).output();
@@ -30,17 +30,17 @@ fn output_of(program: &str, args: &[&str]) -> String {
 }
 
 /// A wall clock that can be moved under a running process. Its monotonic and boot clocks stay true.
-struct WallClock(TempDir);
+pub struct WallClock(TempDir);
 
 impl WallClock {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let clock = Self(TempDir::new().unwrap());
         clock.set(0);
         clock
     }
 
     /// The variables that put a process under this clock.
-    fn env(&self) -> [(&'static str, OsString); 4] {
+    pub fn env(&self) -> [(&'static str, OsString); 4] {
         [
             ("LD_PRELOAD", output_of("faketime", &["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).into()),
             ("FAKETIME_TIMESTAMP_FILE", self.0.path().join("offset").into()),
@@ -50,7 +50,7 @@ impl WallClock {
     }
 
     /// Renames the file into place, because a reader may come at any moment.
-    fn set(&self, offset_s: i64) {
+    pub fn set(&self, offset_s: i64) {
         fs::write(self.0.path().join("next"), format!("{offset_s:+}\n")).unwrap();
         fs::rename(self.0.path().join("next"), self.0.path().join("offset")).unwrap();
     }
