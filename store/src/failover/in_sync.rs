@@ -169,7 +169,17 @@ impl InSync {
         self.replicas.values().filter(|replica| replica.state != State::Behind)
     }
 
+    /// Whether this replica has all that was acknowledged, and any authority knows so.
+    pub fn can_succeed(&self, data: DataId) -> bool {
+        self.replicas.get(&data).is_some_and(|replica| match (&self.recorded, replica.state) {
+            (Some((_, members)), _) => members.contains_key(&data),
+            (None, State::Awaited(from)) => replica.confirmed >= from,
+            (None, _) => false,
+        })
+    }
+
     /// Whether replies wait for this replica.
+    #[cfg(test)]
     pub fn awaits(&self, data: DataId) -> bool {
         self.replicas.get(&data).is_some_and(|replica| replica.state != State::Behind)
     }

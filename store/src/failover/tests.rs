@@ -53,6 +53,14 @@ fn a_silent_member_holds_replies_until_the_record_is_without_it() {
 }
 
 #[test]
+fn a_replica_can_succeed_only_once_the_record_has_it() {
+    let (mut node, mut record) = with_replica();
+    assert!(node.in_sync.awaits(REPLICA) && !node.in_sync.can_succeed(REPLICA));
+    grant_wish(&mut node, &mut record, at(6));
+    assert!(node.in_sync.can_succeed(REPLICA));
+}
+
+#[test]
 fn a_replica_that_was_asked_for_is_awaited_although_it_has_gone() {
     let (mut node, mut record) = with_replica();
     node.in_sync.handle_unlink(REPLICA);

@@ -57,7 +57,7 @@ impl Server {
     }
 
     pub fn is_in_sync(&self, replica: &Replica) -> bool {
-        replica.member.is_some_and(|data| self.replication.standing.in_sync.awaits(data))
+        replica.member.is_some_and(|data| self.replication.standing.in_sync.can_succeed(data))
     }
 
     pub fn good_replicas(&self) -> usize {
