@@ -28,7 +28,7 @@ use self::{
 };
 pub(crate) use self::{
     durability::Persistence,
-    values::{host, name_of},
+    values::{OutputLimit, host, name_of},
 };
 use crate::{
     Credentials,

@@ -5,7 +5,8 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use super::{ClientKey, Ending, Peer, Server};
+use super::{Client, ClientKey, Ending, Peer, Server};
+use crate::config::OutputLimit;
 
 /// A client's commands wait while the socket has not taken so much of its replies.
 pub(super) const BACKED_UP: usize = 48 << 10;
@@ -19,6 +20,14 @@ const IDLE: Duration = Duration::from_secs(2);
 /// Closing a client with less waiting would gain nothing.
 const LEAST_TO_SHED: usize = 128 << 10;
 
+/// How much output ends a client's turn. It is well within the client's `share` of all buffers and its own `limit`,
+/// so that a long write gets nobody closed.
+#[inline]
+fn turn_output(share: usize, limit: OutputLimit) -> usize {
+    let room = [limit.hard, limit.soft].into_iter().filter(|bound| *bound > 0).fold(share, usize::min);
+    (room / 4).clamp(BACKED_UP, LONG_WRITE)
+}
+
 impl Server {
     fn client_bytes_limit(&self) -> usize {
         match (
@@ -31,12 +40,15 @@ impl Server {
         }
     }
 
-    /// How much output ends a client's turn. A long write is made only if it cannot get the client closed.
     #[inline]
     pub(super) fn turn_output(&self) -> usize {
-        let limit = self.config.output_limits.normal;
-        let has_room = self.client_bytes + 2 * LONG_WRITE <= self.client_bytes_limit() / 2;
-        if has_room && limit.hard == 0 && limit.soft == 0 { LONG_WRITE } else { BACKED_UP }
+        turn_output(self.client_bytes_limit() / self.clients.len().max(1), self.output_limit(self.client()))
+    }
+
+    #[inline]
+    fn output_limit(&self, client: &Client) -> OutputLimit {
+        let limits = &self.config.output_limits;
+        if client.is_subscribed() { limits.pubsub } else { limits.normal }
     }
 
     /// Whether a client's next command must wait.
@@ -73,8 +85,8 @@ impl Server {
             client.over_since = None;
             return;
         }
-        let limits = &self.config.output_limits;
-        let limit = if client.is_subscribed() { limits.pubsub } else { limits.normal };
+        let limit = self.output_limit(&self.clients[key]);
+        let client = &mut self.clients[key];
         let is_over = |bound| bound > 0 && len >= bound;
         client.over_since = is_over(limit.soft).then(|| client.over_since.unwrap_or(self.clock));
         if is_over(limit.hard)
@@ -141,5 +153,21 @@ impl Server {
             }
         }
         self.shed_clients(true);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_write_shrinks_with_the_clients_share_and_its_own_limit() {
+        let (none, soft) =
+            (OutputLimit::default(), OutputLimit { hard: 8 << 20, soft: 400_000, soft_seconds: 1 });
+        let sizes = [(8 << 20, none), (1 << 20, none), (1000, none), (8 << 20, soft)];
+        assert_eq!(
+            sizes.map(|(share, limit)| turn_output(share, limit)),
+            [LONG_WRITE, 1 << 18, BACKED_UP, 100_000]
+        );
     }
 }

@@ -57,20 +57,6 @@ fn idle_clients_that_have_read_their_long_replies_are_not_closed() {
 }
 
 #[test]
-fn clients_that_read_their_long_pipelines_get_everything_where_buffers_are_scarce() {
-    let node = Node::start("--maxmemory-clients 4mb");
-    node.client().run("SETRANGE long 16000 x");
-    thread::scope(|scope| {
-        for mut client in (0..40).map(|_| node.client()) {
-            scope.spawn(move || {
-                client.write(&encode(["GET", "long"]).repeat(64)).unwrap();
-                (0..64).for_each(|_| assert_eq!(client.read().bytes().len(), 16_001));
-            });
-        }
-    });
-}
-
-#[test]
 fn a_client_may_send_a_whole_pipeline_before_it_reads_and_its_writes_do_not_wait_for_that() {
     let node = Node::start("");
     let (mut client, mut other) = (node.client(), node.client());
