@@ -61,6 +61,7 @@ impl Node {
     /// Starts the node again, on the same ports and data, and waits until it can grant locks.
     pub async fn restart(&mut self) {
         self.stop();
+        self.ports.wait_until_free().expect("the node's ports are in use");
         let (listen, dir) = (Some(self.ports.address(0).into()), Some(self.dir.path().into()));
         let settings = Settings { listen, dir, ..Settings::default() };
         let ((stop, stopped), (started, start)) = (oneshot::channel::<()>(), oneshot::channel());

@@ -6,12 +6,16 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr, UdpSocket},
     ops::Range,
+    thread,
+    time::{Duration, Instant},
 };
 
 use tokio::net::TcpSocket;
 
 /// Below the ephemeral range, so that no outgoing connection takes a port while its node is down.
 const RANGE: Range<u16> = 10_000..32_000;
+/// No fork keeps a copy of a listener for longer.
+const LINGERING: Duration = Duration::from_secs(5);
 
 /// A block of free TCP ports that no other `Ports`, in any process, gets while this one lives.
 #[derive(Debug)]
@@ -35,13 +39,25 @@ impl Ports {
 
     fn reserve_at(first: u16) -> io::Result<Self> {
         let ports = Self { first, _reservation: UdpSocket::bind((Ipv4Addr::LOCALHOST, first))? };
-        for offset in 0..Self::COUNT {
+        ports.probe().map(|()| ports)
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        (0..Self::COUNT).try_for_each(|offset| {
             // A probe that never listens is in nobody's way, even if a fork keeps it open for a moment.
             let probe = TcpSocket::new_v4()?;
             probe.set_reuseaddr(true)?;
-            probe.bind(ports.address(offset))?;
+            probe.bind(self.address(offset))
+        })
+    }
+
+    /// Blocks until this process's closed listeners are gone, which a child that is being started holds for a moment.
+    pub(super) fn wait_until_free(&self) -> io::Result<()> {
+        let began = Instant::now();
+        while self.probe().is_err() && began.elapsed() < LINGERING {
+            thread::sleep(Duration::from_millis(1));
         }
-        Ok(ports)
+        self.probe()
     }
 
     /// The address of the block's port number `offset`, counted from 0.

@@ -8,7 +8,7 @@ use std::{
     process::{Child, Command},
 };
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, kill_process, prlimit, waitid};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
@@ -180,6 +180,11 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).unwrap();
+        // Its other threads run on until the one that got the signal has had a core.
+        if signal == Signal::STOP {
+            let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(self.pid()), stopped).unwrap();
+        }
     }
 
     pub fn kill(&mut self) {

@@ -192,7 +192,7 @@ pub mod outside {
     use lockd::testing::{Ports, Process};
 
     use super::*;
-    use crate::outside::{HOUR, WallClock};
+    use crate::outside::{HOUR, WallClock, is_offset_by};
 
     #[tokio::test]
     async fn invalidations_hold_and_spread_when_the_stores_wall_clock_jumps() {
@@ -201,10 +201,14 @@ pub mod outside {
         cluster.start_all().await.unwrap();
         let (database, endpoints) = (Database::default(), cluster.endpoints());
         let (one, other) = (builder(&endpoints).await.build(), builder(&endpoints).await.build());
-        for (key, offset) in [("back", -HOUR), ("forward", HOUR), ("back again", 0)] {
+        // The node reads the store's clock every 100 ms. Without a pause, it has mostly not seen the jump yet.
+        for (key, offset, pause) in [("a", -HOUR, 0), ("b", HOUR, 0), ("c", 0, 300), ("d", HOUR, 300)] {
             database.keep_locally(&other, "kept").await;
             let (resume, overtaken) = database.pause_in_load(&one, key).await;
             clock.set(offset);
+            let time = ask(cluster.resp(0), "TIME").await;
+            assert!(is_offset_by(time.split(' ').nth(2).unwrap().parse().unwrap(), offset), "{time}");
+            tokio::time::sleep(ms(pause)).await;
             let version = database.write();
             one.invalidate_many([key, "kept"]).await.unwrap();
             drop(resume);

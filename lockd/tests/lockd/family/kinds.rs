@@ -33,7 +33,7 @@ async fn readers_share_but_none_passes_a_waiting_writer() {
 async fn a_writer_waits_for_the_longest_reader_although_another_has_died() {
     let (_node, client) = node().await;
     let long = lock(&client, "doc").shared().acquire().await.unwrap();
-    let _dying = client.lock("doc").shared().ttl(ms(300)).fixed().acquire().await.unwrap();
+    let _dying = client.lock("doc").shared().ttl(ms(1000)).fixed().acquire().await.unwrap();
     eventually("one is left", async || client.inspect("doc").await.unwrap().holders.len() == 1).await;
     assert!(is_busy(lock(&client, "doc")).await);
     long.release().await.unwrap();
@@ -133,11 +133,11 @@ async fn a_re_entry_needs_no_node_and_the_last_guard_releases() {
 async fn a_minimum_hold_outlasts_a_release_and_a_ttl() {
     let (_node, client) = node().await;
     for releases in [true, false] {
-        let (began, request) = (Instant::now(), client.lock("cron").hold_at_least(ms(600)).wait_forever());
-        let guard = if releases { request } else { request.ttl(ms(200)).fixed() }.acquire().await.unwrap();
+        let (began, request) = (Instant::now(), client.lock("cron").hold_at_least(ms(1500)).wait_forever());
+        let guard = if releases { request } else { request.ttl(ms(1000)).fixed() }.acquire().await.unwrap();
         let _kept = (!releases).then_some(guard);
         let next = lock(&client, "cron").wait(PATIENCE).acquire().await.unwrap();
-        assert!(began.elapsed() >= ms(600));
+        assert!(began.elapsed() >= ms(1500));
         next.release().await.unwrap();
     }
 }

@@ -57,7 +57,7 @@ impl WallClock {
 }
 
 /// Whether a time since 1970 is about `offset_s` from the true time.
-fn is_offset_by(seconds: i64, offset_s: i64) -> bool {
+pub fn is_offset_by(seconds: i64, offset_s: i64) -> bool {
     (seconds - SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 - offset_s).abs() < HOUR / 4
 }
 

@@ -53,8 +53,10 @@ fn a_write_that_races_the_handing_over_of_its_empty_slot_is_kept_or_refused() {
 fn a_node_that_is_given_an_unowned_slot_knows_by_the_time_the_giver_is_answered() {
     let (cluster, slot) = (Cluster::start(3), slot_of("b"));
     for (from, to) in [(0, 1), (1, 2), (2, 0)].repeat(2) {
-        cluster.change(from, &format!("DELSLOTS {slot}"));
-        eventually("the other has heard", || cluster.info(to, "cluster_slots_assigned") == "16383");
+        eventually("both know that the slot is unowned", || {
+            cluster.run(from, &format!("CLUSTER DELSLOTS {slot}"));
+            [from, to].iter().all(|at| cluster.info(*at, "cluster_slots_assigned") == "16383")
+        });
         cluster.change(from, &format!("SETSLOT {slot} NODE {}", cluster.ids[to]));
         assert_eq!(cluster.info(to, "cluster_slots_assigned"), "16384");
     }
