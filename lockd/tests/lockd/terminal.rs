@@ -29,7 +29,7 @@ impl Shell {
         // The first terminal that a session's leader opens becomes its controlling one.
         let mut command = bench.command("setsid");
         command.args(["sh", "-c", &format!("exec sh -i <>{device} >&0 2>&0")]);
-        let process = bench.spawn(command.env("LOCKD", LOCKD).env_remove("ENV"));
+        let process = bench.spawn(command.env("LOCKD", LOCKD).env("PS1", "prompt> ").env_remove("ENV"));
 
         let (keyboard, screen) = (File::from(master), Arc::new(Mutex::new(String::new())));
         let (mut output, shown) = (keyboard.try_clone()?, screen.clone());
@@ -65,7 +65,8 @@ async fn the_job_reads_the_terminal_and_obeys_ctrl_z_fg_and_ctrl_c() {
     assert!(!bench.is_free().await);
     shell.enter("fg\n", "run job").await;
     shell.enter("two\n", "got-two").await;
-    shell.enter("\x03", "^C").await;
+    // What is typed before the prompt could still be read by the job.
+    shell.enter("\x03", "prompt>").await;
     shell.enter("echo status-$?\n", "status-130").await;
     assert!(bench.is_free().await);
 }

@@ -344,7 +344,7 @@ async fn large_values_keep_their_claims_while_they_wait_to_be_sent() {
     let (node, endpoints, _) = node().await;
     let relay = Relay::start(node.endpoint().parse().unwrap()).await.unwrap();
     let client = Client::connect([relay.endpoint()]).await.unwrap();
-    let cache = client.raw_cache("large").claim_ttl(ms(2000)).local_bytes(0).build();
+    let cache = client.raw_cache("large").claim_ttl(ms(4000)).local_bytes(0).build();
     let all =
         async |keys: Vec<u64>| anyhow::Ok(keys.into_iter().map(|key| (key, vec![7; 1 << 20])).collect());
     // Each answer is late, so the fills take several times that, and longer than a claim lasts.
@@ -357,14 +357,14 @@ async fn large_values_keep_their_claims_while_they_wait_to_be_sent() {
         }
     };
     tokio::select! {
-        values = cache.get_or_load_many(0..64, all) => assert_eq!(values.unwrap().len(), 64),
+        values = cache.get_or_load_many(0..128, all) => assert_eq!(values.unwrap().len(), 128),
         () = slow_network => {}
     }
     let other = Client::connect(endpoints).await.unwrap().raw_cache("large").local_bytes(0).build();
-    for key in 0..64 {
+    for key in 0..128 {
         other.get_or_load_many([key], all).await.unwrap();
     }
-    assert_eq!((other.stats().loads, other.stats().shared_hits), (0, 64));
+    assert_eq!((other.stats().loads, other.stats().shared_hits), (0, 128));
 }
 
 #[tokio::test]
