@@ -117,6 +117,10 @@ async fn a_full_store_evicts_values_and_spares_a_claim() {
     node.start_all().await.unwrap();
     let http = Http(node.http(0));
     assert_eq!(http.post("/v1/cache/row/slow/claim", r#"{"claim_ttl_ms": 600000}"#).await.status, 202);
+    // A claim counts only while its namespace's stamp is there, which must be used more than any value is.
+    for _ in 0..300 {
+        assert_eq!(http.get("/v1/cache/row/slow").await.status, 404);
+    }
     let cache = Client::connect(node.endpoints()).await.unwrap().raw_cache("row").local_bytes(0).build();
     for batch in 0..50 {
         let rows =
